@@ -1,0 +1,3 @@
+from vsls.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The disk and the host: definitions, markers, runs, locks and processes."""

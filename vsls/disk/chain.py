@@ -1,0 +1,67 @@
+"""Where things are. Each path of a chain is spelled here and nowhere else."""
+
+from __future__ import annotations
+
+import os
+
+from vsls.disk.files import Files
+from vsls.errors import UsageError
+
+
+class Chain:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.files = Files(root)
+        self.jobs = f"{root}/jobs"
+        self.status = f"{root}/status"
+        self.runs = f"{root}/runs"
+        self.latest = f"{root}/runs/latest"
+        self.state = state = f"{root}/.vsls"
+        self.drafts = f"{state}/drafts"
+        self.master_lock = f"{state}/master"
+        self.seen = f"{state}/seen"
+        self.history = f"{state}/history"
+        self.schedule = f"{state}/schedule"
+        self.idle = f"{state}/idle"
+        self.outbox = f"{state}/outbox"
+        self.outbox_locks = f"{state}/senders"
+        self.serve_locks = f"{state}/serve"
+        self.serve_log = f"{state}/serve.log"
+
+    @classmethod
+    def find(cls, directory: str | None) -> Chain:
+        start = root = os.path.abspath(directory or ".")
+        while not directory and root != "/" and not _is_chain(root):
+            root = os.path.dirname(root)
+        if not _is_chain(root):
+            where = f"in {start}" if directory else f"in or above {start}"
+            raise UsageError(f"there is no jobs/ folder {where}; `vsls init` makes a chain")
+        return cls(root)
+
+    def make_folders(self) -> None:
+        for folder in (self.status, self.runs, self.state, self.drafts):
+            self.files.make_folder(folder)
+
+    def run(self, run_id: str) -> RunFolder:
+        return RunFolder(f"{self.runs}/{run_id}")
+
+
+def _is_chain(root: str) -> bool:
+    # A run can be watched and cancelled while jobs/ is being replaced.
+    return os.path.isdir(f"{root}/jobs") or os.path.isdir(f"{root}/.vsls")
+
+
+class RunFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.definitions = f"{path}/.definitions"
+        self.parameters = f"{path}/.definitions/parameters"
+        # Closing the run removes `live`, and with it every way to publish in the run's name.
+        self.live = live = f"{path}/.live"
+        self.drafts = f"{live}/drafts"
+        self.requests = f"{live}/requests"
+        self.locks = f"{live}/locks"
+        self.submitted = f"{live}/submitted"
+
+    def log(self, job: str) -> str:
+        return f"{self.path}/{job}.log"

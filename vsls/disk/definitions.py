@@ -1,0 +1,157 @@
+"""From the tables to the definitions of a run, with every fault that shows before anything runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from vsls.disk.commands import find_program, step_command
+from vsls.disk.environment import Environment
+from vsls.disk.processes import is_this_host
+from vsls.disk.tables import TOO_MANY_JOBS, Table, Tables
+from vsls.model import Definitions, Job, Spec
+from vsls.pure.graph import Graph
+from vsls.pure.keys import MOST_JOBS
+from vsls.pure.text import expand, quoted, spell
+
+_SPEC_KEYS = frozenset(Spec._fields)
+_EXPANDED_KEYS = frozenset({"args", "cwd", "wait_for", "lock", "slurm", "env", "env_file"})
+Items = list[tuple[str, str]]
+
+
+def build(tables: Tables, environment: Environment, earlier: Definitions | None = None) -> Definitions:
+    """`earlier` is what the same run had so far: its files are not searched for again."""
+    return _Builder(tables, environment, earlier).build()
+
+
+class _Builder:
+    def __init__(self, tables: Tables, environment: Environment, earlier: Definitions | None) -> None:
+        self.tables = tables
+        self.faults = tables.faults
+        self.environment = environment
+        self.earlier = earlier
+        self.graph = Graph()
+        self.complete = tables.all_parsed
+        self.good_steps: set[str] = set()
+
+    def build(self) -> Definitions:
+        tables, graph = self.tables, self.graph
+        positions, count = {}, 0
+        for name, table in tables.jobs.items():
+            spec = Spec(**{key: value for key, value in table.items() if key in _SPEC_KEYS})
+            positions[name] = graph.add_table(name, spec, self._items(name, table, spec))
+            count += len(positions[name])
+            if count > MOST_JOBS:
+                self.faults.add(name, "", TOO_MANY_JOBS)
+                self.faults.raise_any()
+        try:
+            for name, table in tables.jobs.items():
+                self._link(name, table, positions[name])
+                self._check(name, table, positions[name])
+            ends = [self._find("master", "end_after", name, None) for name in tables.master.get("end_after", ())]
+        except OverflowError as error:
+            self.faults.add("", "", f"{error}, the limit")
+            self.faults.raise_any()
+        jobs, new_position = graph.in_order(self._report_cycle)
+        self.faults.raise_any()
+        globbed = {name: table["each_file"] for name, table in tables.jobs.items() if "each_file" in table}
+        return Definitions(jobs, tables.settings, [new_position[at] for at in ends if at is not None], globbed=globbed)
+
+    def _items(self, name: str, table: Table, spec: Spec) -> Items | None:
+        if "each_file" not in table:
+            return [(item, "") for item in table["each"]] if "each" in table else None
+        if self.earlier and self.earlier.globbed.get(name) == table["each_file"]:
+            return [(job.item or "", job.file) for job in self.earlier.jobs if job.table == name]
+        try:
+            return self._files(name, table["each_file"], spec)
+        except ValueError as error:
+            self.faults.add(name, "each_file", f"each_file: {error}")
+            self.complete = False
+            return []
+
+    def _files(self, name: str, pattern: str, spec: Spec) -> Items:
+        from glob import escape, iglob
+
+        # Files that depend on the item can't have a say in finding it.
+        shared = [template for template in spec.env_file if not _mentions_item(template)]
+        variables = self.environment.of_table(name, shared, {})
+        for key, template in spec.env.items():
+            if not _mentions_item(template) and key not in self.environment.fixed:
+                variables[key] = expand(template, variables)
+        head, _, tail = pattern.partition("*")
+        head, tail = expand(head, variables), expand("$$" + tail, variables)[1:]
+        root = "" if head.startswith("/") else self.environment.root + "/"
+        prefix = os.path.normpath(root + head + "x")[:-1]
+        paths = sorted(iglob(escape(prefix) + "*" + escape(tail)))
+        if not paths:
+            raise ValueError(f"no file matches {quoted(pattern)}")
+        items = [path[len(prefix) : len(path) - len(tail)] for path in paths]
+        return [(item, head + item + tail) for item in items]
+
+    def _link(self, name: str, table: Table, positions: range) -> None:
+        if "after" not in table and "undoes" not in table:
+            return
+        templates = [("after", text) for text in table.get("after", ())]
+        templates += [("undoes", table["undoes"])] if "undoes" in table else []
+        varies = any("$" in text for _, text in templates)
+        found: list[int | None] = []
+        for at in positions:
+            job = self.graph.jobs[at]
+            if varies or not found:
+                try:
+                    variables = {**self.environment.of(job), "VSLS_ITEM": spell(job.item or "")} if varies else {}
+                    found = [self._find(name, key, expand(text, variables, True), job) for key, text in templates]
+                except ValueError as error:
+                    self.faults.add(name, "after", str(error))
+                    return
+            parents = [parent for parent in dict.fromkeys(found) if parent is not None]
+            self.graph.link(at, parents, found[-1] if "undoes" in table else None)
+
+    def _find(self, table: str, key: str, pattern: str, child: Job | None) -> int | None:
+        try:
+            return self.graph.find(pattern, child, "parent" if key == "after" else "job")
+        except ValueError as error:
+            if self.complete:
+                self.faults.add(table, key, str(error) if key == "after" else f"{key}: {error}")
+            return None
+
+    def _check(self, name: str, table: Table, positions: range) -> None:
+        """Expand what the job will expand, and look at its step."""
+        step = table.get("step", "")
+        if not positions or ((not step or step in self.good_steps) and _EXPANDED_KEYS.isdisjoint(table)):
+            return
+        spec = self.graph.jobs[positions[0]].spec
+        if spec.host and not is_this_host(spec.host):
+            return
+        varies = any(map(_mentions_item, (step, *spec.env_file)))
+        for at in positions if varies else positions[:1]:
+            key = "env_file" if spec.env_file else "env"
+            try:
+                variables = self.environment.of(job := self.graph.jobs[at])
+                for key in ("args", "wait_for", "lock", "slurm"):
+                    for template in table.get(key) or ():
+                        expand(template, variables)
+                key = "cwd"
+                # A parent may be what makes the directory.
+                if not os.path.isdir(self.environment.path(spec.cwd, variables)) and not (job.parents or spec.wait_for):
+                    raise ValueError(f"cwd {quoted(spec.cwd)} is not a directory")
+                key = "slurm"
+                if spec.slurm is not None and not find_program("sbatch", variables):
+                    raise ValueError("slurm is set, but there is no sbatch on the PATH")
+                key = "step"
+                if step:
+                    step_command(self.environment.root, expand(step, variables), variables)
+                    if "$" not in step:
+                        self.good_steps.add(step)
+            except ValueError as error:
+                self.faults.add(name, key, str(error))
+
+    def _report_cycle(self, path: Sequence[Job]) -> None:
+        jobs = [job for job in path if job.table]
+        names = [job.name for job in (*jobs, jobs[0])]
+        shown = names if len(names) <= 20 else [*names[:10], "...", *names[-3:]]
+        self.faults.add(jobs[0].table, "after", "cycle: " + " -> ".join(shown))
+
+
+def _mentions_item(template: str) -> bool:
+    return "VSLS_ITEM" in template or "VSLS_FILE" in template or "VSLS_JOB" in template

@@ -1,0 +1,119 @@
+"""Each run's window and result, for ever, and which scheduled times are dealt with.
+
+History is kept in numbered pages, each a Record, so that a run writes one small file and ten years are
+read in few. The last page also carries what firing needs, so that firing reads no other. Only the holder
+of the master lock writes. The run in status/ is the truth about itself and overrides its entry.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from vsls.disk.chain import Chain
+from vsls.disk.drafts import Drafts
+from vsls.disk.locks import generation_of
+from vsls.disk.records import Record, Value
+from vsls.disk.runs import RunState
+from vsls.model import Entry
+from vsls.pure.text import epoch_of
+
+PAGE = 250
+
+
+class History:
+    def __init__(self, chain: Chain, current: RunState | None, state: str = "") -> None:
+        """`state` stands for the result of a current run that has none."""
+        self._chain = chain
+        self._current = current
+        self._current_entry = current and current.entry(current.result or state or "interrupted")
+        self._pages = sorted(filter(None, map(generation_of, chain.files.listing(chain.history)))) or [1]
+        self._generation, self._last = self._page(self._pages[-1]).read()
+        if not self._last and len(self._pages) > 1:  # damaged, or begun just before a crash
+            self._last = {**self._page(self._pages[-2]).read()[1], "entries": []}
+
+    @property
+    def last_archived(self) -> str:
+        return str(self._last.get("archived", ""))
+
+    def entries(self) -> Iterator[Entry]:
+        """Newest first."""
+        seen = set()
+        current = self._current_entry
+        if current and all(row[0] != current.run for row in self._last.get("entries", ())):
+            seen.add(current.run)
+            yield current
+        for number in reversed(self._pages):
+            page = self._last if number == self._pages[-1] else self._page(number).read()[1]
+            for row in reversed(page.get("entries", ())):
+                if row[0] not in seen:
+                    if row[0]:
+                        seen.add(row[0])
+                    yield current if current and row[0] == current.run else Entry(*row)
+
+    def fired(self) -> tuple[int, list[int]]:
+        """All scheduled times up to the first value are dealt with; the others were run ahead, by hand."""
+        summary = self._with_firing(dict(self._last), self._current)
+        return summary.get("fired", 0), summary.get("ahead", [])
+
+    def since(self, end: float, now: float, inclusive: bool = False) -> str:
+        """The latest window end before `end` that had a whole, successful run."""
+        current = self._current_entry
+        candidates = [self._last.get("good", ""), current.window_end if current and _counts(current) else ""]
+        limit = end + 0.5 if inclusive else end
+        if end > now or any((epoch_of(time) or 0) >= limit for time in candidates):
+            # Only runs for other dates need the whole history.
+            good = (entry for entry in self.entries() if (entry.is_good if end > now else _counts(entry)))
+            candidates = [entry.window_end for entry in good if (epoch_of(entry.window_end) or limit) < limit]
+        return max(candidates, key=lambda time: epoch_of(time) or 0, default="")
+
+    def add_run(self, drafts: Drafts, state: RunState, final: bool) -> None:
+        """A run is `final` once it can't be resumed or rerun."""
+        page, entry = self._with_firing(dict(self._last), state), state.entry()
+        if final:
+            page["archived"] = entry.run
+            if _counts(entry) and (epoch_of(entry.window_end) or 0) > (epoch_of(page.get("good", "")) or 0):
+                page["good"] = entry.window_end
+        self._write(drafts, page, [entry])
+
+    def add_passed(self, drafts: Drafts, entries: Sequence[Entry], up_to: int) -> None:
+        page = self._with_firing(dict(self._last), self._current)
+        self._write(drafts, {**page, "fired": max(page.get("fired", 0), up_to)}, entries)
+
+    def _write(self, drafts: Drafts, page: Value, added: Sequence[Entry]) -> None:
+        rows = list(page.get("entries", ()))
+        known = [at for at, row in enumerate(rows) if row[0] and row[0] == added[0].run]
+        if known:
+            rows[known[0]] = added[0]
+        elif len(rows) < PAGE:
+            rows += added
+        else:
+            self._pages.append(self._pages[-1] + 1)
+            self._generation, rows = 0, list(added)
+        self._chain.files.make_folder(self._chain.history)
+        self._last = {**page, "entries": rows}
+        record = self._page(self._pages[-1])
+        while not record.write(drafts, self._generation, self._last):
+            self._generation = record.generation()
+        self._generation += 1
+
+    def _page(self, number: int) -> Record:
+        return Record(self._chain.files, f"{self._chain.history}/{number}")
+
+    @staticmethod
+    def _with_firing(page: Value, state: RunState | None) -> Value:
+        if state and state.run.on_schedule and state.run.whole and (end := epoch_of(state.run.window_end)):
+            if state.run.cause == "schedule":
+                page["fired"] = max(page.get("fired", 0), int(end))
+            elif state.run.cause == "start" and _began_in_time(state.run.time, state.run.window_end):
+                page["ahead"] = [*page.get("ahead", ()), int(end)]
+        page["ahead"] = sorted({time for time in page.get("ahead", ()) if time > page.get("fired", 0)})[-1000:]
+        return page
+
+
+def _counts(entry: Entry) -> bool:
+    return entry.is_good and _began_in_time(entry.time, entry.window_end)
+
+
+def _began_in_time(time: str, window_end: str) -> bool:
+    """A run for a date in the future says nothing about that date's work."""
+    return (epoch_of(time) or 0) >= (epoch_of(window_end) or 0)

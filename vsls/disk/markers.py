@@ -1,0 +1,59 @@
+"""Markers: the name is the state, the content is `key: value` lines."""
+
+from __future__ import annotations
+
+import time
+from functools import lru_cache
+
+from vsls.disk.drafts import Drafts
+from vsls.disk.files import Files
+from vsls.disk.processes import Owner, host_name
+from vsls.pure.plan import KINDS
+from vsls.pure.text import printable, shorten
+
+
+def is_marker(name: str) -> bool:
+    job, _, kind = name.rpartition("_")
+    return kind in KINDS and job[:1].isalnum()
+
+
+def now_text() -> str:
+    now = time.time()
+    return _second_text(int(now)) % (now % 1 * 1000)
+
+
+@lru_cache(maxsize=1)
+def _second_text(second: int) -> str:
+    text = time.strftime("%Y-%m-%dT%H:%M:%S.%%03d%z", time.localtime(second))
+    return f"{text[:-2]}:{text[-2:]}"
+
+
+def content(drafts: Drafts, **fields: object) -> bytes:
+    lines = f"time: {now_text()}\nhost: {host_name()}\npid: {drafts.owner.pid}\n"
+    for key, value in fields.items():
+        if value is not None:
+            lines += f"{key}: {shorten(printable(str(value)), 1000)}\n"
+    return f"{lines}token: {drafts.token()}\n".encode(errors="replace")
+
+
+def publish(drafts: Drafts, folder: str, name: str, **fields: object) -> bool:
+    return drafts.publish(f"{folder}/{name}", content(drafts, **fields))
+
+
+def parse(data: bytes | None) -> dict[str, str]:
+    lines = (data or b"")[:8192].decode(errors="replace").splitlines()
+    return {key: printable(value) for key, _, value in (line.partition(": ") for line in lines)}
+
+
+def read(files: Files, folder: str, name: str) -> dict[str, str]:
+    """Empty if the marker is absent, empty or damaged."""
+    return parse(files.read(f"{folder}/{name}"))
+
+
+def owner_in(fields: dict[str, str]) -> Owner | None:
+    return Owner.parse(fields.get("owner", ""))
+
+
+def seconds_in(fields: dict[str, str], key: str = "duration") -> float | None:
+    text = fields.get(key, "").removesuffix("s")
+    return float(text) if text.isascii() and text.replace(".", "", 1).isdigit() and len(text) < 20 else None

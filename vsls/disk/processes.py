@@ -1,0 +1,182 @@
+"""Who a process is, and whether it and its step still run on this host.
+
+A wrapper tags itself for each job with a number, kept in a resource limit that Linux no longer uses
+(RLIMIT_LOCKS). Every process that the step starts inherits the tag, through setsid, `env -i` and a
+double fork alike. So a recycled pid, or a daemon that an earlier job left, is never taken for this job.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from vsls.disk.files import read_bytes
+from vsls.pure.text import spell
+
+RLIMIT_LOCKS = 10
+UNTAGGED = -1  # the job of a wrapper that may not set that limit
+
+
+class Owner(NamedTuple):
+    host: str
+    machine: str
+    boot: str
+    namespace: str
+    pid: int
+    born: int
+    nonce: str
+    lost_after: float
+    tag: int = 0  # 0 for a process that runs no step
+
+    @classmethod
+    def this_process(cls, lost_after: float) -> Owner:
+        process = _process(os.getpid())
+        assert process, "/proc shows every process itself"
+        return cls(*_this_host(), process.pid, process.born, os.urandom(4).hex(), lost_after)
+
+    @classmethod
+    def parse(cls, text: str) -> Owner | None:
+        try:
+            host, machine, boot, namespace, pid, born, nonce, lost_after, *tag = text.split(",")
+            owner = cls(host, machine, boot, namespace, int(pid), int(born), nonce, float(lost_after), *map(int, tag))
+        except (ValueError, TypeError):
+            return None
+        return owner if "/" not in text and text.isprintable() and 0 < owner.pid < 1 << 31 else None
+
+    @property
+    def name(self) -> str:
+        """Names the owner's drafts folder."""
+        return ",".join(map(str, self[:-1]))
+
+    @property
+    def is_here(self) -> bool:
+        return self[:4] == _this_host()
+
+    @property
+    def has_rebooted(self) -> bool:
+        return self[:2] == _this_host()[:2] and self.boot != _this_host()[2]
+
+    def process_lives(self) -> bool:
+        try:
+            process = _process(self.pid)
+            if not process and not os.path.exists(f"/proc/{self.pid}"):
+                os.kill(self.pid, 0)  # /proc may hide the processes of other users
+        except PermissionError:
+            return True
+        except ProcessLookupError:
+            return False
+        return process is not None and process.born == self.born
+
+    def lives(self) -> bool:
+        """For a job: whether its wrapper still works on it, or its step has outlived the wrapper."""
+        if self.process_lives():
+            return self.tag <= 0 or _tag_of(self.pid) in (self.tag, None)
+        return bool(self.tag) and any(self._in_session(process) for process in _processes(self.born))
+
+    def _in_session(self, process: Process) -> bool:
+        return process.session == self.pid and (self.tag == UNTAGGED or _tag_of(process.pid) == self.tag)
+
+    def step_processes(self, known: set[tuple[int, int]]) -> set[tuple[int, int]]:
+        """(pid, born) of every process of this job. Those in `known` count even if they have lost tag and parent."""
+        others = [process for process in _processes(self.born) if (process.pid, process.born) != (self.pid, self.born)]
+        found = {
+            process.pid
+            for process in others
+            if (process.pid, process.born) in known or _tag_of(process.pid) == self.tag or self._in_session(process)
+        }
+        while children := {process.pid for process in others if process.parent in found} - found:
+            found |= children
+        return {(process.pid, process.born) for process in others if process.pid in found}
+
+    def kill_step(self, grace: float, meanwhile: Callable[[], object] = lambda: None) -> None:
+        """TERM to all the job's processes, KILL after `grace`. Returns when they are gone or beyond reach."""
+        from signal import SIGCONT, SIGKILL, SIGTERM
+
+        deadline, pause = time.monotonic() + grace, 0.005
+        processes = self.step_processes(set())
+        for number in (SIGTERM, SIGCONT):
+            _signal(processes, number)
+        while processes := self.step_processes(processes):
+            if time.monotonic() >= deadline and not _signal(processes, SIGKILL):
+                return
+            meanwhile()
+            time.sleep(pause := min(pause * 1.5, 0.1))
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    session: int
+    born: int  # clock ticks since boot, which no change of the clock moves
+
+
+def set_tag(tag: int) -> int:
+    """Tag this process and what it starts from now on. Returns the tag that it has."""
+    from resource import RLIM_INFINITY, setrlimit
+
+    try:
+        setrlimit(RLIMIT_LOCKS, (tag or RLIM_INFINITY, RLIM_INFINITY))
+    except (ValueError, OSError):
+        return UNTAGGED
+    return tag
+
+
+def host_name() -> str:
+    return os.uname().nodename
+
+
+def is_this_host(patterns: Sequence[str]) -> bool:
+    from fnmatch import fnmatchcase
+
+    names = (host_name().lower(), host_name().lower().partition(".")[0])
+    return any(fnmatchcase(name, pattern.lower()) for pattern in patterns for name in names)
+
+
+@cache
+def _this_host() -> tuple[str, str, str, str]:
+    from zlib import crc32
+
+    machine = b""
+    with suppress(OSError):
+        machine = read_bytes("/etc/machine-id")
+    boot = read_bytes("/proc/sys/kernel/random/boot_id")
+    return spell(host_name()), f"{crc32(machine):x}", f"{crc32(boot):x}", f"{os.stat('/proc/self/ns/pid').st_ino:x}"
+
+
+def _process(pid: int) -> Process | None:
+    try:
+        fields = read_bytes(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):  # a zombie, unless other threads still run
+        return None
+    return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]))
+
+
+def _processes(born_since: int) -> Iterator[Process]:
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(PermissionError):
+            if (process := _process(int(name))) and process.born >= born_since:
+                yield process
+
+
+def _tag_of(pid: int) -> int | None:
+    try:
+        limit = read_bytes(f"/proc/{pid}/limits").partition(b"Max file locks")[2].split()[0]
+    except (OSError, IndexError):
+        return None
+    return int(limit) if limit.isdigit() else 0
+
+
+def _signal(processes: set[tuple[int, int]], number: int) -> bool:
+    reached = False
+    for pid, _ in processes:
+        with suppress(PermissionError):
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+            reached = True
+    return reached

@@ -1,0 +1,80 @@
+"""A plan that follows the disk."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable
+
+from vsls.disk import snapshot
+from vsls.disk.chain import Chain
+from vsls.disk.requests import Bell, Requests
+from vsls.disk.snapshot import Snapshot
+from vsls.errors import Fenced
+from vsls.pure.plan import Plan
+
+
+class View:
+    """The bell is always read before the markers: a wrapper that finds it unchanged can rely on them."""
+
+    def __init__(self, chain: Chain, kept: Snapshot) -> None:
+        self.chain = chain
+        self.snapshot = kept
+        self.requests = Requests(chain, kept.run.id)
+        self.pending: dict[str, list[str]] = {}
+        self.bell: Bell | None = None
+        self.markers: set[str] = set()
+        self.plan = Plan(kept.definitions, ())
+        self.next_look = 0.0
+        self._next_listing = self._next_bell = 0.0
+        self._stamps: list[int] = []
+
+    def outdate(self) -> None:
+        self.next_look = self._next_listing = self._next_bell = 0
+
+    def look(self, assumed: Iterable[str] = ()) -> None:
+        """Catch up with what others did, as far as is due. `assumed` markers count as there."""
+        began, shared = time.monotonic(), self.chain.files.shared
+        if began >= self._next_bell:
+            self._listen()
+            self._next_bell = began + (1.5 if shared else 0)
+        if began >= self._next_listing and not self._is_untouched():
+            listed = set(self.chain.files.names(self.chain.status) or ())
+            listed.update(assumed)
+            self.plan.update(listed - self.markers, self.markers - listed)
+            self.markers = listed
+            # However large the chain, listing takes a bounded share of the time.
+            cost = time.monotonic() - began
+            self._next_listing = began + (min(cost * 8, 10) if shared else cost * 40)
+        self.next_look = time.monotonic() + (0.4 if shared else 0.1)
+
+    def note(self, marker: str) -> None:
+        """Take in a marker that we know of first hand."""
+        self.markers.add(marker)
+        self.plan.update((marker,))
+
+    def _listen(self) -> None:
+        bell = self.requests.bell()
+        if bell is None:
+            raise Fenced
+        if bell == self.bell:
+            return
+        run_id = self.snapshot.run.id
+        pending = self.requests.pending(bell)
+        requested = {job for jobs in pending.values() for job in jobs}
+        newer = snapshot.record_of(self.chain, run_id).generation() > self.snapshot.generation
+        if newer and (kept := snapshot.load(self.chain, run_id)):
+            self.snapshot, self.plan = kept, Plan(kept.definitions, self.markers, requested)
+        elif requested != set(self.plan.requested):
+            self.plan.request(requested)
+        self.bell, self.pending, self._next_listing = bell, pending, 0
+
+    def _is_untouched(self) -> bool:
+        """Spares an idle run the listing. A change may share its timestamp with one listing, but not with two."""
+        if self.chain.files.shared:
+            return False
+        stamp = os.stat(self.chain.status).st_ctime_ns
+        if self._next_listing and self._stamps == [stamp, stamp] and time.time() - stamp / 1e9 > 2.5:
+            return True
+        self._stamps = [*self._stamps[-1:], stamp]
+        return False

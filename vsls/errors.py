@@ -1,0 +1,35 @@
+"""Errors that a user may see. Each carries its exit code."""
+
+OK, FAILED, USAGE, CANCELLED, BUSY = range(5)
+
+
+class VslsError(Exception):
+    exit_code = FAILED
+
+
+class UsageError(VslsError):
+    exit_code = USAGE
+
+
+class DefinitionError(UsageError):
+    """Faults in the job files, one a line."""
+
+
+class Busy(VslsError):
+    exit_code = BUSY
+
+
+class Fenced(VslsError):
+    def __init__(self) -> None:
+        super().__init__("the run was closed or taken over by another process, so this one stops")
+
+
+def exit_code_of(result: str) -> int:
+    return {"ok": OK, "cancelled": CANCELLED}.get(result, FAILED)
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        path = error.filename2 or error.filename
+        return f"{path}: {error.strerror}" if path else error.strerror
+    return str(error)

@@ -1,0 +1,109 @@
+"""Plain values. Text with $VARIABLES stays unexpanded here, so that storing a value stores no secret."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Optional
+
+FORMAT = 1
+RESULTS = ("ok", "failed", "cancelled", "timeout", "interrupted")
+
+
+class Spec(NamedTuple):
+    """The keys of one job table, as far as they matter once the graph is built."""
+
+    step: str = ""
+    args: Sequence[str] = ()
+    run: str = ""
+    when: str = "success"
+    only_if: str = ""
+    parallel: int = 0
+    retries: int = 0
+    retry_delay: Sequence[float] = ()
+    timeout: float = 0
+    wait_for: Sequence[str] = ()
+    wait_stable: float = 0
+    wait_timeout: float = 0
+    lock: Sequence[str] = ()
+    cwd: str = ""
+    env: Mapping[str, str] = {}
+    env_file: Sequence[str] = ()
+    rerun_lost: bool = False
+    host: Sequence[str] = ()
+    slurm: Optional[Sequence[str]] = None
+
+
+class Job(NamedTuple):
+    """A node of the graph. `parents` and `undoes` are positions in Definitions.jobs.
+
+    A node without a `table` is a bundle. It stands for all its parents (the items of an `each`, the
+    matches of a glob) and has no markers, so that N jobs after M others need N + M edges.
+    """
+
+    name: str
+    table: str
+    spec: Spec
+    parents: Sequence[int]
+    item: Optional[str] = None
+    file: str = ""
+    undoes: Optional[int] = None
+
+
+class Settings(NamedTuple):
+    """The keys of [master] that a run keeps."""
+
+    slots: int = 16
+    timeout: float = 0
+    late: float = 0
+    grace: float = 10
+    lost_after: float = 120
+    keep_runs: int = 0
+    keep_seconds: float = 0
+
+
+class Definitions(NamedTuple):
+    """What a run is to do. Parents stand before their children."""
+
+    jobs: Sequence[Job]
+    settings: Settings = Settings()
+    end_after: Sequence[int] = ()
+    left_out: Sequence[str] = ()
+    asked_again: Sequence[str] = ()  # `end_after` does not stop these
+    globbed: Mapping[str, str] = {}  # the each_file pattern that gave a table its items
+
+
+class Run(NamedTuple):
+    """What `master_start` says. Times are ISO 8601 with offset."""
+
+    id: str
+    time: str = ""
+    host: str = ""
+    cause: str = "start"  # or "schedule", or "job" for a run that `vsls job` began
+    window_start: str = ""
+    window_end: str = ""
+    since: str = ""
+    whole: bool = True  # no --only or --skip
+    on_schedule: bool = False  # the window is one of a schedule's
+
+    @property
+    def date(self) -> str:
+        return self.window_end[:10]
+
+
+class Entry(NamedTuple):
+    """One line of history: a run, or scheduled times that were `missed` or `skipped` (no `run` then)."""
+
+    run: str
+    result: str
+    window_start: str
+    window_end: str
+    time: str = ""
+    duration: Optional[float] = None
+    whole: bool = True
+    failed: Sequence[str] = ()
+
+    @property
+    def date(self) -> str:
+        return self.window_end[:10]
+
+    @property
+    def is_good(self) -> bool:
+        return self.result == "ok" and self.whole

@@ -1,0 +1,1 @@
+"""Decisions from values alone: no clock, no I/O."""

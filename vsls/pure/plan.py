@@ -1,0 +1,230 @@
+"""The one decision: from definitions and marker names to each job's state.
+
+`Plan._decide` is the whole rule. The master, `status`, `start -n` and the report all ask it, so they
+cannot disagree. A change of markers is applied only to the jobs it reaches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from heapq import heapify, heappop, heappush
+
+from vsls.model import Definitions, Job
+
+# The markers of one job, as bits.
+START, END, SKIP, FAIL, LOST, QUEUED, HOLD, KILL, CANCEL = (1 << bit for bit in range(9))
+KINDS = {
+    "start": START,
+    "end": END,
+    "skip": SKIP,
+    "fail": FAIL,
+    "lost": LOST,
+    "queued": QUEUED,
+    "hold": HOLD,
+    "kill": KILL,
+    "cancel": CANCEL,
+}
+OUTCOME = END | SKIP | FAIL | LOST
+
+# What a job passes down to its children, about itself and everything upstream.
+PENDING = 1  # something may still run
+FAILURE = 2  # something failed
+RESCUE_FAILURE = 4  # a job that runs only after a failure has failed too
+
+
+class State:
+    WAITING = "waiting"
+    READY = "ready"
+    HELD = "held"
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    LOST = "lost"
+    BLOCKED = "blocked"
+    STOPPED = "stopped"  # not started, and the run starts nothing more
+    # In these three the master has a marker to publish or remove.
+    TO_SKIP = "to skip"
+    TO_FAIL = "to fail"
+    TO_RECALL = "to recall"
+    BUNDLE = "bundle"
+
+
+FAILURES = (State.FAILED, State.LOST)
+SETTLED = frozenset({State.DONE, State.SKIPPED, *FAILURES, State.BLOCKED, State.STOPPED, State.BUNDLE})
+
+
+def marks_of(markers: Iterable[str]) -> dict[str, int]:
+    marks: dict[str, int] = {}
+    for marker in markers:
+        name, _, kind = marker.rpartition("_")
+        if name and kind in KINDS:
+            marks[name] = marks.get(name, 0) | KINDS[kind]
+    return marks
+
+
+def is_running(marks: int) -> bool:
+    return marks & (START | OUTCOME) == START
+
+
+class Plan:
+    def __init__(self, definitions: Definitions, markers: Iterable[str], requested: Collection[str] = ()) -> None:
+        """`requested` names the jobs that wait to be run again."""
+        self.definitions = definitions
+        self.jobs = jobs = definitions.jobs
+        self.position = {job.name: at for at, job in enumerate(jobs)}
+        self.marks = marks_of(markers)
+        self.requested = requested
+        self.children: list[list[int]] = [[] for _ in jobs]
+        # Jobs that run only after a failure: `when = "failure"`, and those that depend on such jobs alone.
+        self.rescues: set[int] = set()
+        for at, job in enumerate(jobs):
+            for parent in job.parents:
+                self.children[parent].append(at)
+            when = job.spec.when
+            if when == "failure" or (when == "success" and job.parents and self.rescues.issuperset(job.parents)):
+                self.rescues.add(at)
+        self.states = [State.BUNDLE] * len(jobs)
+        self.changes: dict[int, str] = {}  # each changed job's former state, for the caller to drain
+        self.unsettled = 0
+        self.stopping = False
+        self._left_out = frozenset(definitions.left_out)
+        self._asked_again = frozenset(definitions.asked_again)
+        self._passes = [0] * len(jobs)
+        self._parents_passing = {flag: [0] * len(jobs) for flag in (PENDING, FAILURE, RESCUE_FAILURE)}
+        self._ends = frozenset(definitions.end_after)
+        self._open_ends = 0
+        self._decide_all()
+
+    @property
+    def cancelled(self) -> bool:
+        return bool(self.marks.get("master", 0) & (CANCEL | KILL | END))
+
+    def update(self, added: Iterable[str], removed: Iterable[str] = ()) -> None:
+        marks, changed, everything = self.marks, [], False
+        for markers, present in ((removed, False), (added, True)):
+            for marker in markers:
+                name, _, kind = marker.rpartition("_")
+                if kind in KINDS:
+                    before = marks.get(name, 0)
+                    marks[name] = before | KINDS[kind] if present else before & ~KINDS[kind]
+                    if name in self.position:
+                        changed.append(self.position[name])
+                    everything |= name == "master"
+        if not everything:
+            self._pass_down(changed)
+        if everything or (self._ends and not self.cancelled and self.stopping == bool(self._open_ends)):
+            self._decide_all()
+
+    def request(self, names: Collection[str]) -> None:
+        self.requested = names
+        self._decide_all()
+
+    def _decide(self, at: int) -> tuple[str, int]:
+        """A job's state, and what it passes down."""
+        job = self.jobs[at]
+        upstream = self.upstream(at)
+        if not job.table:
+            return State.BUNDLE, upstream
+        marks = self.marks.get(job.name, 0)
+        if marks & (START | OUTCOME) == START:
+            return State.RUNNING, upstream | PENDING
+        if job.name in self.requested:
+            return State.WAITING, upstream | PENDING
+        if marks & END:
+            # Done by hand frees the children at once. A job that ran still relays a rerun above it.
+            return State.DONE, upstream if marks & START else 0
+        if marks & SKIP:
+            return State.SKIPPED, upstream
+        if marks & OUTCOME:
+            failure = FAILURE | RESCUE_FAILURE if at in self.rescues else FAILURE
+            return State.FAILED if marks & FAIL else State.LOST, upstream | failure
+        state = self._decide_unstarted(at, job, marks, upstream)
+        if marks & QUEUED:
+            state = State.QUEUED if state == State.READY else State.TO_RECALL
+        return state, upstream if state in SETTLED else upstream | PENDING
+
+    def _decide_unstarted(self, at: int, job: Job, marks: int, upstream: int) -> str:
+        when = job.spec.when
+        if job.name in self._left_out:
+            return State.TO_SKIP
+        if when == "success" and upstream & (RESCUE_FAILURE if at in self.rescues else FAILURE):
+            return State.BLOCKED
+        if self.stopping and when != "always" and (self.cancelled or job.name not in self._asked_again):
+            return State.STOPPED
+        if upstream & PENDING:
+            return State.HELD if marks & HOLD else State.WAITING
+        if at in self.rescues and not upstream & FAILURE:
+            return State.TO_SKIP
+        if job.undoes is not None and not any(map(self.has_acted, self.members([job.undoes]))):
+            return State.TO_SKIP
+        if marks & KILL:
+            return State.TO_FAIL
+        if (marks | self.marks.get("master", 0)) & HOLD:
+            return State.HELD
+        return State.READY
+
+    def upstream(self, at: int) -> int:
+        pending, failure, rescue_failure = self._parents_passing.values()
+        return (pending[at] and PENDING) | (failure[at] and FAILURE) | (rescue_failure[at] and RESCUE_FAILURE)
+
+    def passes(self, at: int) -> int:
+        return self._passes[at]
+
+    def has_acted(self, at: int) -> bool:
+        """Whether the job's step may have done something that needs undoing."""
+        marks = self.marks.get(self.jobs[at].name, 0)
+        return bool(marks & (END | LOST)) or marks & (START | SKIP) == START or marks & (START | FAIL) == START | FAIL
+
+    def members(self, nodes: Iterable[int]) -> Iterator[int]:
+        """The jobs that these nodes stand for."""
+        for at in nodes:
+            if self.jobs[at].table:
+                yield at
+            else:
+                yield from self.members(self.jobs[at].parents)
+
+    def named(self, *states: str) -> list[str]:
+        return [job.name for job, state in zip(self.jobs, self.states) if state in states]
+
+    def _decide_all(self) -> None:
+        # Whether `end_after` is reached shows only once all jobs are decided as if it were not.
+        for stopping in (self.cancelled, True):
+            self.stopping = stopping
+            for at in range(len(self.jobs)):
+                self._settle(at)
+            if stopping or self._open_ends or not self._ends:
+                return
+
+    def _pass_down(self, changed: list[int]) -> None:
+        # In graph order, so that a job is decided once, after all its parents.
+        heapify(changed)
+        last = -1
+        while changed:
+            at = heappop(changed)
+            if at != last and self._settle(at):
+                for child in self.children[at]:
+                    heappush(changed, child)
+            last = at
+
+    def _settle(self, at: int) -> bool:
+        """Record a job's state. True if what it passes down has changed."""
+        state, passes = self._decide(at)
+        former = self.states[at]
+        if state != former:
+            self.states[at] = state
+            self.unsettled += (former in SETTLED) - (state in SETTLED)
+            self.changes.setdefault(at, former)
+        passed = self._passes[at]
+        if passes == passed:
+            return False
+        self._passes[at] = passes
+        if at in self._ends:
+            self._open_ends += bool(passes) - bool(passed)
+        for flag, counts in self._parents_passing.items():
+            if (passes ^ passed) & flag:
+                step = 1 if passes & flag else -1
+                for child in self.children[at]:
+                    counts[child] += step
+        return True

@@ -1,0 +1,1 @@
+"""What acts: wrappers, the master loop, Slurm, the scheduler and notifiers."""

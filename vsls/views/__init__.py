@@ -1,0 +1,1 @@
+"""From values to text, for a terminal or a page."""
