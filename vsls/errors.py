@@ -15,6 +15,10 @@ class DefinitionError(UsageError):
     """Faults in the job files, one a line."""
 
 
+class Cancelled(VslsError):
+    exit_code = CANCELLED
+
+
 class Busy(VslsError):
     exit_code = BUSY
 

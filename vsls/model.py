@@ -107,3 +107,17 @@ class Entry(NamedTuple):
     @property
     def is_good(self) -> bool:
         return self.result == "ok" and self.whole
+
+
+class JobReport(NamedTuple):
+    """One job as `status` and the report show it."""
+
+    name: str
+    state: str
+    reason: str
+    table: str
+    item: Optional[str]
+    host: str = ""
+    began: str = ""
+    duration: Optional[float] = None
+    exit: Optional[int] = None

@@ -42,13 +42,10 @@ def step_command(root: str, step: str, variables: Mapping[str, str]) -> list[str
         if isinstance(error, PermissionError) and os.access(path, os.X_OK):
             return [path]
         hint = "; give its arguments in args, or use run" if " " in step and not os.path.lexists(path) else ""
-        raise ValueError(f"step {printable(step)}: {error.strerror}{hint}") from None
+        raise ValueError(f"{error.strerror}{hint}") from None
     if head.startswith(b"\x7fELF"):
         return [path]
-    try:
-        return [*_interpreter(head, variables), path]
-    except ValueError as error:
-        raise ValueError(f"step {printable(step)}: {error}") from None
+    return [*_interpreter(head, variables), path]
 
 
 def _interpreter(head: bytes, variables: Mapping[str, str]) -> list[str]:

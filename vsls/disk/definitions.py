@@ -9,7 +9,7 @@ from vsls.disk.commands import find_program, step_command
 from vsls.disk.environment import Environment
 from vsls.disk.processes import is_this_host
 from vsls.disk.tables import TOO_MANY_JOBS, Table, Tables
-from vsls.model import Definitions, Job, Spec
+from vsls.model import Definitions, Job, Run, Spec
 from vsls.pure.graph import Graph
 from vsls.pure.keys import MOST_JOBS
 from vsls.pure.text import expand, quoted, spell
@@ -19,19 +19,25 @@ _EXPANDED_KEYS = frozenset({"args", "cwd", "wait_for", "lock", "slurm", "env", "
 Items = list[tuple[str, str]]
 
 
-def build(tables: Tables, environment: Environment, earlier: Definitions | None = None) -> Definitions:
+def build(tables: Tables, environment: Environment, earlier: Definitions | None = None, thorough: bool = False) -> Definitions:
     """`earlier` is what the same run had so far: its files are not searched for again."""
-    return _Builder(tables, environment, earlier).build()
+    return _Builder(tables, environment, earlier, thorough=thorough).build()
+
+
+def outline(tables: Tables, root: str) -> Definitions:
+    """The graph as far as it is known before a run: no files are searched for, and variables may be unset."""
+    return _Builder(tables, Environment(root, Run(""), {}), None, outline=True).build()
 
 
 class _Builder:
-    def __init__(self, tables: Tables, environment: Environment, earlier: Definitions | None) -> None:
+    def __init__(self, tables: Tables, environment: Environment, earlier: Definitions | None, outline: bool = False, thorough: bool = False) -> None:
+        self.outline, self.thorough = outline, thorough
         self.tables = tables
         self.faults = tables.faults
         self.environment = environment
         self.earlier = earlier
         self.graph = Graph()
-        self.complete = tables.all_parsed
+        self.items_known = True
         self.good_steps: set[str] = set()
 
     def build(self) -> Definitions:
@@ -48,6 +54,8 @@ class _Builder:
             for name, table in tables.jobs.items():
                 self._link(name, table, positions[name])
                 self._check(name, table, positions[name])
+            if not self.outline:
+                self._check_notifiers()
             ends = [self._find("master", "end_after", name, None) for name in tables.master.get("end_after", ())]
         except OverflowError as error:
             self.faults.add("", "", f"{error}, the limit")
@@ -60,13 +68,16 @@ class _Builder:
     def _items(self, name: str, table: Table, spec: Spec) -> Items | None:
         if "each_file" not in table:
             return [(item, "") for item in table["each"]] if "each" in table else None
+        if self.outline:
+            self.items_known = False
+            return None
         if self.earlier and self.earlier.globbed.get(name) == table["each_file"]:
             return [(job.item or "", job.file) for job in self.earlier.jobs if job.table == name]
         try:
             return self._files(name, table["each_file"], spec)
         except ValueError as error:
             self.faults.add(name, "each_file", f"each_file: {error}")
-            self.complete = False
+            self.items_known = False
             return []
 
     def _files(self, name: str, pattern: str, spec: Spec) -> Items:
@@ -93,6 +104,8 @@ class _Builder:
             return
         templates = [("after", text) for text in table.get("after", ())]
         templates += [("undoes", table["undoes"])] if "undoes" in table else []
+        if self.outline and "each" not in table:
+            templates = [(key, text.partition(".")[0] if _mentions_item(text) else text) for key, text in templates]
         varies = any("$" in text for _, text in templates)
         found: list[int | None] = []
         for at in positions:
@@ -102,7 +115,8 @@ class _Builder:
                     variables = {**self.environment.of(job), "VSLS_ITEM": spell(job.item or "")} if varies else {}
                     found = [self._find(name, key, expand(text, variables, True), job) for key, text in templates]
                 except ValueError as error:
-                    self.faults.add(name, "after", str(error))
+                    if not self.outline:
+                        self.faults.add(name, "after", str(error))
                     return
             parents = [parent for parent in dict.fromkeys(found) if parent is not None]
             self.graph.link(at, parents, found[-1] if "undoes" in table else None)
@@ -111,7 +125,7 @@ class _Builder:
         try:
             return self.graph.find(pattern, child, "parent" if key == "after" else "job")
         except ValueError as error:
-            if self.complete:
+            if self.tables.all_parsed and (self.items_known or "." not in pattern):
                 self.faults.add(table, key, str(error) if key == "after" else f"{key}: {error}")
             return None
 
@@ -123,11 +137,14 @@ class _Builder:
         spec = self.graph.jobs[positions[0]].spec
         if spec.host and not is_this_host(spec.host):
             return
+        if self.outline:
+            spec = Spec(step="" if "$" in step or "/" not in step else step)
+            step, table, positions = spec.step, {}, positions[:1]
         varies = any(map(_mentions_item, (step, *spec.env_file)))
         for at in positions if varies else positions[:1]:
             key = "env_file" if spec.env_file else "env"
             try:
-                variables = self.environment.of(job := self.graph.jobs[at])
+                variables = self.environment.of(job := self.graph.jobs[at]._replace(spec=spec))
                 for key in ("args", "wait_for", "lock", "slurm"):
                     for template in table.get(key) or ():
                         expand(template, variables)
@@ -144,7 +161,18 @@ class _Builder:
                     if "$" not in step:
                         self.good_steps.add(step)
             except ValueError as error:
-                self.faults.add(name, key, str(error))
+                self.faults.add(name, key, f"step {step}: {error}" if key == "step" else str(error))
+
+    def _check_notifiers(self) -> None:
+        for name, table in self.tables.notifiers.items():
+            from vsls.pure.addresses import addresses_of
+
+            # A secret that this shell lacks must not keep the jobs from running; `check` insists on it.
+            try:
+                addresses_of(table, self.environment.of_table("", table["env_file"], table["env"]))
+            except ValueError as error:
+                if self.thorough or not str(error).endswith("is not set"):
+                    self.faults.add(f"notify.{name}", str(error).partition(":")[0], str(error))
 
     def _report_cycle(self, path: Sequence[Job]) -> None:
         jobs = [job for job in path if job.table]

@@ -47,6 +47,9 @@ class Drafts:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         with suppress(OSError):
             self.files.remove_tree(self.path)
 

@@ -58,11 +58,11 @@ class History:
     def since(self, end: float, now: float, inclusive: bool = False) -> str:
         """The latest window end before `end` that had a whole, successful run."""
         current = self._current_entry
-        candidates = [self._last.get("good", ""), current.window_end if current and _counts(current) else ""]
+        candidates = [self._last.get("good", ""), current.window_end if current and counts(current) else ""]
         limit = end + 0.5 if inclusive else end
         if end > now or any((epoch_of(time) or 0) >= limit for time in candidates):
             # Only runs for other dates need the whole history.
-            good = (entry for entry in self.entries() if (entry.is_good if end > now else _counts(entry)))
+            good = (entry for entry in self.entries() if (entry.is_good if end > now else counts(entry)))
             candidates = [entry.window_end for entry in good if (epoch_of(entry.window_end) or limit) < limit]
         return max(candidates, key=lambda time: epoch_of(time) or 0, default="")
 
@@ -71,7 +71,7 @@ class History:
         page, entry = self._with_firing(dict(self._last), state), state.entry()
         if final:
             page["archived"] = entry.run
-            if _counts(entry) and (epoch_of(entry.window_end) or 0) > (epoch_of(page.get("good", "")) or 0):
+            if counts(entry) and (epoch_of(entry.window_end) or 0) > (epoch_of(page.get("good", "")) or 0):
                 page["good"] = entry.window_end
         self._write(drafts, page, [entry])
 
@@ -110,7 +110,7 @@ class History:
         return page
 
 
-def _counts(entry: Entry) -> bool:
+def counts(entry: Entry) -> bool:
     return entry.is_good and _began_in_time(entry.time, entry.window_end)
 
 

@@ -1,0 +1,145 @@
+"""A run as a bystander sees it. Changes nothing, and works for a user who may only read."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from vsls.disk import markers, runs, snapshot
+from vsls.disk.chain import Chain
+from vsls.disk.liveness import Watch
+from vsls.disk.processes import host_name, is_this_host
+from vsls.disk.requests import Requests
+from vsls.disk.runs import RunState
+from vsls.model import Definitions, Job, JobReport, Spec
+from vsls.pure.plan import START, Plan, State, marks_of
+from vsls.pure.reasons import Reasons, public_state
+from vsls.pure.text import epoch_of, show_duration, some_of
+
+if TYPE_CHECKING:
+    from vsls.disk.environment import Environment
+
+_OUTCOME_MARKERS = {State.DONE: "end", State.SKIPPED: "skip", State.FAILED: "fail", State.LOST: "lost"}
+
+
+def definitions_from_markers(state: RunState) -> Definitions:
+    """All that is left to say when the snapshot can't be read."""
+    return Definitions([Job(name, name, Spec(), ()) for name in sorted(marks_of(state.markers)) if name != "master"])
+
+
+class Observation:
+    def __init__(self, chain: Chain, state: RunState, watch: Watch) -> None:
+        self.chain, self._watch = chain, watch
+        self.folder = chain.run(state.run.id)
+        self.state, self.result = runs.live_state(chain, state, watch)
+        self.run = self.state.run
+        self.master = (runs.master_lock(chain).holder(watch) if self.result == "running" else None) or {}
+        self._needs: dict[str, str] = {}
+
+    @cached_property
+    def plan(self) -> Plan:
+        kept = snapshot.load(self.chain, self.run.id)
+        requests = Requests(self.chain, self.run.id)
+        pending = requests.pending(requests.bell()) if self.result == "running" else {}
+        vanished: set[str] = set()
+        if self.state.folder == self.chain.status and not self.state.result and self.master.get("host") != host_name():
+            dead = set(self.state.running_jobs()) - set(runs.live_jobs(self.chain, self.state, self._watch))
+            vanished = set() if self.master else {f"{job}_lost" for job in dead}
+        if pending or vanished:
+            # Markers are read after requests and after owners, or a job that just moved on would be misjudged.
+            again = runs.current(self.chain)
+            self.state = again if again and again.run.id == self.run.id else self.state
+        names = {*self.state.markers, *vanished}
+        if self.state.result not in ("", "cancelled", "timeout"):
+            names.discard("master_end")
+        definitions = kept.definitions if kept else definitions_from_markers(self.state)
+        return Plan(definitions, names, {job for jobs in pending.values() for job in jobs})
+
+    @cached_property
+    def _reasons(self) -> Reasons:
+        return Reasons(self.plan)
+
+    def marker(self, name: str) -> dict[str, str]:
+        return markers.read(self.chain.files, self.state.folder, name) if name in self.state.markers else {}
+
+    def elapsed(self) -> float | None:
+        return self.state.duration if self.result != "running" else _since(self.run.time)
+
+    def report(self, at: int, detailed: bool = True) -> JobReport:
+        """Without `detailed`, a job that is done costs no read."""
+        job, state = self.plan.jobs[at], self.plan.states[at]
+        report = JobReport(job.name, public_state(state), self._reasons.of(at), job.table, job.item)
+        if state == State.READY:
+            return report._replace(reason=self._why_not_started(job))
+        if state == State.QUEUED:
+            return report._replace(reason="in Slurm's queue")
+        if state == State.RUNNING:
+            claim = self.marker(f"{job.name}_start")
+            host, began = claim.get("host", ""), claim.get("time", "")
+            reason = (f"on {host}" if host else "") + (f", Slurm job {claim['slurm']}" if "slurm" in claim else "")
+            return report._replace(reason=reason, host=host, began=began, duration=_since(began))
+        if state not in _OUTCOME_MARKERS or (state == State.DONE and not detailed):
+            return report
+        outcome = self.marker(f"{job.name}_{_OUTCOME_MARKERS[state]}")
+        reason = outcome.get("reason", "")
+        if not outcome:
+            reason = "its wrapper is gone; the outcome is unknown" if state == State.LOST else "marked by hand"
+        code = outcome.get("exit", "")
+        began = self.marker(f"{job.name}_start") if self.plan.marks[job.name] & START else {}
+        return report._replace(
+            reason=reason,
+            host=began.get("host", ""),
+            began=began.get("time", ""),
+            duration=markers.seconds_in(outcome),
+            exit=int(code) if code.isascii() and code.isdigit() else None,
+        )
+
+    def _why_not_started(self, job: Job) -> str:
+        spec = job.spec
+        if self.result != "running":
+            return "ready, but the run has no master" if self.run.id else "ready"
+        if spec.host and spec.slurm is None and not (self.master.get("host") == host_name() and is_this_host(spec.host)):
+            return f"waiting for a host that matches {some_of(spec.host)} to take it (`vsls join` there)"
+        if spec.wait_for or spec.lock or spec.parallel:
+            with suppress(OSError, ValueError):
+                if reason := self._unmet_need(job):
+                    return reason
+        if spec.slurm is not None:
+            return "about to be handed to Slurm"
+        stable = f"its files to stay unchanged for {show_duration(spec.wait_stable)}, then " if spec.wait_stable else ""
+        return f"waiting for {stable}a slot"
+
+    def _unmet_need(self, job: Job) -> str:
+        from vsls.disk.needs import awaited_files, needs_of
+
+        if job.spec.wait_for and (missing := awaited_files(job, self._environment)[0]):
+            return f"waiting for file {some_of(missing)}"
+        for need in needs_of(job, self._environment, self.folder):
+            if need.folder not in self._needs:
+                holders = [need.lock(self.chain, self.folder, 0).holder(self._watch)]
+                while all(holders) and len(holders) < need.places:
+                    holders.append(need.lock(self.chain, self.folder, len(holders)).holder(self._watch))
+                first = holders[0] or {}
+                where = f" of {first.get('chain')}" if need.outside and first.get("chain") != self.chain.root else ""
+                held_by = f" (held by {first.get('job')}{where} on {first.get('host')})" if need.places == 1 else ""
+                self._needs[need.folder] = f"waiting for {need.label}{held_by}" if all(holders) else ""
+            if self._needs[need.folder]:
+                return self._needs[need.folder]
+        return ""
+
+    @cached_property
+    def _environment(self) -> Environment:
+        from vsls.disk.environment import Environment
+
+        parameters = None
+        with suppress(PermissionError):
+            parameters = snapshot.load_parameters(self.chain, self.run.id)
+        return Environment(self.chain.root, self.run, parameters or {})
+
+
+def _since(iso_time: str) -> float | None:
+    """Only for display: the time may be another host's."""
+    began = epoch_of(iso_time)
+    return None if began is None else max(time.time() - began, 0)

@@ -1,0 +1,71 @@
+"""Watching the running jobs that are not in our own wrappers."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+
+from vsls.disk import markers
+from vsls.disk.chain import Chain, RunFolder
+from vsls.disk.drafts import Drafts, beat_for
+from vsls.disk.liveness import Watch, bury
+from vsls.disk.processes import Owner
+from vsls.model import Job
+from vsls.pure.plan import KILL, Plan
+from vsls.pure.text import epoch_of, show_duration
+
+Claim = dict[str, str]
+
+
+class Claims:
+    def __init__(self, chain: Chain, folder: RunFolder, watch: Watch) -> None:
+        self._chain, self._folder, self._watch = chain, folder, watch
+        self._claims: dict[str, Claim] = {}
+        self._next_check: dict[str, float] = {}
+        self.killed: dict[str, str] = {}  # why we killed a step that had outlived its wrapper
+
+    def read(self, name: str) -> Claim:
+        """Remembered while the job runs."""
+        if name not in self._claims:
+            self._claims[name] = markers.read(self._chain.files, self._chain.status, f"{name}_start")
+        return self._claims[name]
+
+    def forget(self, name: str) -> Claim | None:
+        self._next_check.pop(name, None)
+        self.killed.pop(name, None)
+        claim = self._claims.pop(name, None)
+        if claim and (owner := markers.owner_in(claim)):
+            self._watch.forget(owner)
+        return claim
+
+    def dead(self, jobs: Iterable[Job], plan: Plan, drafts: Drafts, everywhere: bool) -> Iterator[Job]:
+        """Those whose owner is dead, and now fenced. Slurm's jobs are Slurm's to judge."""
+        files = self._chain.files
+        for job in jobs:
+            drafts.beat()
+            # Most jobs of other hosts are over before it would pay to read their claim.
+            if time.monotonic() < self._next_check.setdefault(job.name, time.monotonic() + 0.3 * files.shared):
+                continue
+            claim = self.read(job.name)
+            owner = markers.owner_in(claim)
+            if "slurm" in claim or not (everywhere or (owner and owner.is_here)):
+                continue
+            if self._watch.is_dead(owner, files, self._folder.drafts):
+                bury(owner, files, self._folder.drafts)
+                yield job
+            elif owner and owner.is_here and not owner.process_lives():
+                self._mind_orphan(job, claim, owner, plan, drafts)
+
+    def _mind_orphan(self, job: Job, claim: Claim, owner: Owner, plan: Plan, drafts: Drafts) -> None:
+        """Stand in for the dead wrapper of a step that still runs."""
+        beat_for(self._chain.files, f"{self._folder.drafts}/{owner.name}")
+        self._next_check[job.name] = time.monotonic() + min(owner.lost_after / 5, 0.5)
+        spec = job.spec
+        allowed = (spec.timeout + max(spec.retry_delay, default=0)) * (spec.retries + 1)
+        kills = plan.marks[job.name] | (plan.marks.get("master", 0) if spec.when != "always" else 0)
+        if kills & KILL:
+            self.killed[job.name] = "killed"
+        elif spec.timeout and time.time() - (epoch_of(claim.get("time", "")) or time.time()) > allowed:
+            self.killed[job.name] = f"timed out after {show_duration(spec.timeout)}"
+        if job.name in self.killed:
+            owner.kill_step(plan.definitions.settings.grace, drafts.beat)

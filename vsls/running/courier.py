@@ -1,0 +1,197 @@
+"""Emptying the outbox, in a process of its own.
+
+Events are frozen into a message with an id before anything is sent, and the message stays until the
+receiver has accepted it. A crash between the two sends it again, under the same id.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import time
+from functools import partial
+from itertools import takewhile
+
+from vsls.disk import runs
+from vsls.disk.chain import Chain
+from vsls.disk.drafts import Drafts
+from vsls.disk.history import History
+from vsls.disk.liveness import Watch
+from vsls.disk.locks import Lock
+from vsls.disk.outbox import box_of, outbox_of
+from vsls.disk.processes import host_name
+from vsls.disk.records import Value
+from vsls.disk.zones import load_zone
+from vsls.model import Entry, Settings
+from vsls.pure import messages, windows
+from vsls.pure.schedule import Schedule, iso_time
+from vsls.pure.text import epoch_of
+from vsls.running import events
+from vsls.running.senders import NotSent, send
+from vsls.running.signals import fork
+
+MOST_MESSAGES = 20  # unsent, for each notifier; later events are folded into the next
+MOST_DROPPED = 10
+_LOST_AFTER = Settings().lost_after
+_LONGEST_WAIT_FOR_LOCK = 45
+
+
+def deliver(chain: Chain, news: bool, eager: bool) -> None:
+    """With `news`, the markers are read first. One that is not `eager` lets a failed message rest a while."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    with Drafts(chain.files, chain.drafts, _LOST_AFTER) as drafts:
+        if news:
+            events.collect(chain, drafts)
+    outbox = outbox_of(chain).read()[1]
+    # A process for each, so that one receiver that hangs holds up no other.
+    names = [name for name in outbox.get("notifiers", ()) if next_due(outbox, name) <= time.time()]
+    for pid in [fork(partial(_deliver_box, chain, name, eager)) for name in names]:
+        os.waitpid(pid, 0)
+
+
+def next_due(outbox: Value, name: str) -> float:
+    """When this notifier next has something to do."""
+    table, box = outbox["notifiers"][name], box_of(outbox, name)
+    if box["messages"] or ("schedule" in table and box.get("digest", {}).get("of") != _signature(table)):
+        return 0
+    times = [box["quiet_until"]] if box["events"] else []
+    if "schedule" in table:
+        times.append(_schedule(table, "schedule").next_after(box["digest"]["settled"]))
+    return float(min(times, default=float("inf")))
+
+
+def new_message(subject: str, text: str, event: str, window: list[str], run: str = "") -> Value:
+    return {"id": os.urandom(16).hex(), "subject": subject, "text": text, "event": event, "window": window, "run": run}
+
+
+def title_of(chain: Chain) -> str:
+    return f"{os.path.basename(chain.root)} on {host_name()}"
+
+
+def _deliver_box(chain: Chain, name: str, eager: bool) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    record = outbox_of(chain)
+    chain.files.make_folder(chain.outbox_locks)
+    lock = Lock(chain.files, f"{chain.outbox_locks}/{name}", chain.drafts)
+    with Drafts(chain.files, chain.drafts, _LOST_AFTER) as drafts, Watch(chain) as watch:
+        deadline = time.monotonic() + _LONGEST_WAIT_FOR_LOCK
+        while not lock.acquire(drafts, watch):
+            # The holder retries old messages itself, but may miss events that came just now.
+            if time.monotonic() > deadline or not box_of(record.read()[1], name)["events"] or not eager:
+                return
+            time.sleep(0.2)
+        tried: set[str] = set()
+        while True:
+            table, waiting = record.update(drafts, partial(_freeze, chain, name))
+            waiting = [message for message in waiting if message["id"] not in tried and (eager or _has_rested(message))]
+            if not waiting:
+                break
+            message = min(waiting, key=lambda message: bool(message.get("refused")))
+            tried.add(message["id"])
+            failure = None
+            try:
+                send(chain, name, table, message, drafts.beat)
+            except NotSent as error:
+                failure = error
+            record.update(drafts, partial(_note_attempt, name, message, failure))
+            if failure and not failure.only_this:
+                break
+        lock.release()
+
+
+def _has_rested(message: Value) -> bool:
+    return bool(abs(time.time() - message.get("tried", 0)) > min(2 ** message.get("tries", 0), 300))
+
+
+def _note_attempt(name: str, message: Value, failure: NotSent | None, outbox: Value) -> None:
+    if name not in outbox.get("notifiers", ()):
+        return
+    box = box_of(outbox, name)
+    for waiting in box["messages"]:
+        if failure and (waiting["id"] == message["id"] or not (failure.only_this or "error" in waiting)):
+            tries = min(message.get("tries", 0) + 1, 20)
+            waiting.update(error=str(failure), refused=failure.only_this, tried=int(time.time()), tries=tries)
+    if not failure:
+        box["messages"] = [waiting for waiting in box["messages"] if waiting["id"] != message["id"]]
+        if message["event"] == "digest":
+            box["digest"]["sent"] = message["window"][1]
+        else:
+            _begin_quiet(outbox["notifiers"][name], box)
+
+
+def _freeze(chain: Chain, name: str, outbox: Value) -> tuple[Value, list[Value]]:
+    table = outbox.get("notifiers", {}).get(name)
+    if not table:
+        return {}, []
+    box, now = box_of(outbox, name), int(time.time())
+    for message in [message for message in box["messages"] if now > message.get("expires", now)]:
+        _drop(box, message, "its window passed")
+    if "schedule" in table:
+        _freeze_digest(chain, table, box, now)
+    if box["events"] and len(box["messages"]) >= MOST_MESSAGES:
+        refused = next((message for message in box["messages"] if message.get("refused")), None)
+        if refused:
+            _drop(box, refused, "the outbox was full")
+    # With a throttle, a message that is still to go out is this window's one.
+    behind = "throttle" in table and any(not old.get("refused") and old["event"] != "digest" for old in box["messages"])
+    if box["events"] and len(box["messages"]) < MOST_MESSAGES and not behind:
+        if "throttle" in table and now < box["quiet_until"]:
+            return table, box["messages"]
+        command = f"vsls -C {shlex.quote(chain.root)}"
+        subject, text = messages.compose(title_of(chain), command, box["events"], box["folded"], table["log_lines"])
+        last = box["events"][-1]
+        kind, window = messages.kind_of(box["events"]), last.get("window", ["", "", ""])
+        box["messages"].append(new_message(subject, text, kind, window, last.get("run", "")))
+        box.update(events=[], folded=0)
+        _begin_quiet(table, box)
+    return table, box["messages"]
+
+
+def _begin_quiet(table: Value, box: Value) -> None:
+    box["quiet_until"] = _schedule(table, "throttle").next_after(int(time.time())) if "throttle" in table else 0
+
+
+def _freeze_digest(chain: Chain, table: Value, box: Value, now: int) -> None:
+    schedule, skip_after = _schedule(table, "schedule"), table.get("skip_after", "")
+    if box.get("digest", {}).get("of") != _signature(table):
+        settled = max(windows.first_settled(schedule, now, table.get("first", "")), box.get("digest", {}).get("fired", 0))
+        box["digest"] = {**box.get("digest", {}), "of": _signature(table), "settled": settled}
+    turn = windows.turn(schedule, box["digest"]["settled"], now, skip_after)
+    for passed in turn.passed[-MOST_DROPPED:]:
+        subject = f"digest up to {iso_time(passed.end, schedule.zone)}"
+        _drop(box, {"subject": subject}, "its window passed" if passed.why == "missed" else "later than skip_after")
+        box["digest"]["settled"] = passed.end
+    if turn.fire is not None:
+        span = windows.window_of(schedule, turn.fire)
+        start, end = (iso_time(instant, schedule.zone) for instant in span)
+        subject, text = messages.digest(title_of(chain), start, end, _entries_in(chain, *span))
+        expires = min(schedule.next_after(turn.fire) - 1, windows.last_chance(schedule, turn.fire, skip_after))
+        message = new_message(subject, text, "digest", [start, end, box["digest"].get("sent", "")])
+        box["messages"].append({**message, "expires": expires})
+        box["digest"].update(settled=turn.fire, fired=turn.fire)
+
+
+def _entries_in(chain: Chain, start: int, end: int) -> list[Entry]:
+    def began(entry: Entry) -> float:
+        return epoch_of(entry.time or entry.window_end) or 0
+
+    state = runs.current(chain)
+    history = History(chain, state, runs.live_state(chain, state, Watch(chain, acts=False))[1] if state else "")
+    recent = takewhile(lambda entry: not entry.run or began(entry) >= start, history.entries())
+    return sorted((entry for entry in recent if start <= began(entry) < end), key=began)
+
+
+def _drop(box: Value, message: Value, why: str) -> None:
+    box["messages"] = [waiting for waiting in box["messages"] if waiting is not message]
+    error = f"{why}; {message['error']}" if "error" in message else why
+    box["dropped"] = [*box["dropped"], {"subject": message["subject"], "error": error}][-MOST_DROPPED:]
+
+
+def _schedule(table: Value, key: str) -> Schedule:
+    return Schedule(table[key], load_zone(table["timezone"]))
+
+
+def _signature(table: Value) -> list[str]:
+    return [table["timezone"], *sorted(table["schedule"])]

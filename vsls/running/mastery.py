@@ -1,0 +1,70 @@
+"""Becoming the master, and what one holds as such."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+from vsls.disk import markers, runs
+from vsls.disk.chain import Chain
+from vsls.disk.drafts import Drafts
+from vsls.disk.liveness import Watch, sweep
+from vsls.errors import Busy, Fenced
+from vsls.pure.text import show_duration
+from vsls.running.alerts import Alerts
+from vsls.running.listener import Listener
+
+
+class Mastery:
+    def __init__(self, chain: Chain, lost_after: float) -> None:
+        chain.make_folders()
+        self.chain = chain
+        self.watch = Watch(chain)
+        self.lock = runs.master_lock(chain)
+        self.drafts = Drafts(chain.files, chain.drafts, lost_after)
+        self.alerts = Alerts(chain)
+
+    def __enter__(self) -> Mastery:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+        self.watch.save()
+        self.drafts.close()
+        self.alerts.flush()
+
+    def try_to_take(self, watch: Watch | None = None) -> bool:
+        if self.lock.acquire(self.drafts, watch or self.watch):
+            sweep(self.chain.files, self.chain.drafts)
+            return True
+        return False
+
+    def take(self, patient: Listener | None = None) -> None:
+        """Raises Busy. With a listener to tell, it waits to see whether a silent host is lost."""
+        before, deadline = runs.current(self.chain), time.monotonic() + 5
+        told = False
+        while not self.try_to_take():
+            state, holder = runs.current(self.chain), self.lock.holder(self.watch) or {}
+            owner = markers.owner_in(holder)
+            remote = owner and not owner.is_here
+            if state and remote:
+                runs.live_jobs(self.chain, state, self.watch)  # starts the clock on its jobs as well
+            # The last master may be just leaving: its run has ended and no other has begun.
+            leaving = state and before and state.result and state.run.id == before.run.id and before.result
+            if patient and owner and remote and owner.name not in self.watch.heard_from and not leaving:
+                if not told and (told := time.monotonic() > deadline + 1):
+                    patient.notice(f"the master on {owner.host} is silent; waiting {show_duration(owner.lost_after)}")
+            elif not leaving or time.monotonic() > deadline:
+                what = f"run {state.run.id} is going" if state and not state.result else "another vsls is starting a run"
+                where = f" (pid {owner.pid} on {holder.get('host')})" if owner else ""
+                hint = "; if that host is dead, `vsls resume` waits for lost_after and goes on" if remote else ""
+                raise Busy(f"{what}{where}{hint * (not patient)}")
+            time.sleep(0.02 if leaving else 0.1)
+        after = runs.current(self.chain)
+        if not patient and (before and before.run.id) != (after and after.run.id) and after:
+            raise Busy(f"run {after.run.id} has just run")
+
+    def release(self) -> None:
+        # If this fails the lock is free all the same once we are gone.
+        with suppress(OSError, Fenced):
+            self.lock.release()

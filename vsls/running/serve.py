@@ -1,0 +1,162 @@
+"""`serve`: tick in a loop. Each round that has work is a child process, so the loop never blocks or grows."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+
+from vsls.disk import idle, markers, runs
+from vsls.disk.chain import Chain
+from vsls.disk.drafts import Drafts
+from vsls.disk.files import read_bytes
+from vsls.disk.liveness import Watch
+from vsls.disk.locks import Lock
+from vsls.disk.processes import host_name
+from vsls.disk.sources import Sources, read_sources
+from vsls.errors import USAGE, Busy, DefinitionError, VslsError, explain
+from vsls.pure.text import spell
+from vsls.running import launch, scheduler
+from vsls.running.listener import Listener
+from vsls.running.signals import fork, redirect_output, signals
+
+_ROUND = 1.0
+_BUSY_ROUND = 5.0  # while a child leads a run, or the definitions are broken
+_LED_A_RUN = 10  # a child's exit code
+_LOST_AFTER = 30
+_LARGEST_LOG = 10 << 20
+# A run starts sooner for having these, and an upgrade under our feet can't mix two versions.
+_NEEDED_LATER = ("cronsim", "dotenv", "zoneinfo", "vsls.running.courier", "vsls.running.guests", "vsls.running.slurm")
+
+
+def _lock(chain: Chain) -> Lock:
+    return Lock(chain.files, f"{chain.serve_locks}/{spell(host_name())}", chain.drafts)
+
+
+class Server:
+    def __init__(self, chain: Chain, make_listener: Callable[[], Listener]) -> None:
+        self.chain, self.make_listener = chain, make_listener
+        self.children: set[int] = set()
+        self.log = ""
+        self._broken_for = ""  # the job files that the last round complained of
+        self._fingerprint = ""
+
+    def serve(self, detach: Callable[[str], None] | None) -> None:
+        for module in _NEEDED_LATER:
+            import_module(module)
+        chain, wake = self.chain, signals()
+        chain.make_folders()
+        chain.files.make_folder(chain.serve_locks)
+        with Drafts(chain.files, chain.drafts, _LOST_AFTER) as drafts:
+            lock = self._take_lock(drafts)
+            self.log = self._choose_log()
+            if detach:
+                detach(self.log)
+            self._say(f"serving on {host_name()}, pid {os.getpid()}")
+            next_round = 0.0
+            while not wake.stops:
+                drafts.beat()
+                if self._reap() or time.monotonic() >= next_round:
+                    next_round = time.monotonic() + self._round()
+                wake.wait(min(next_round, drafts.next_beat) - time.monotonic())
+            self._say("stopped" + ("; the run goes on" if self.children else ""))
+            lock.release()
+
+    def _take_lock(self, drafts: Drafts) -> Lock:
+        lock, watch = _lock(self.chain), Watch()
+        while not lock.acquire(drafts, watch):
+            owner = markers.owner_in(lock.holder(watch) or {})
+            if owner and (owner.is_here or owner.name in watch.heard_from):
+                raise Busy(f"vsls serve already runs on this host (pid {owner.pid})")
+            if signals().wait(0.2) or signals().stops:
+                raise Busy("stopped while waiting for an earlier vsls serve")
+        return lock
+
+    def _choose_log(self) -> str:
+        """Appends from two hosts lose lines, so only the first host writes serve.log."""
+        with suppress(OSError):
+            first_line = read_bytes(self.chain.serve_log, 400).partition(b"\n")[0].decode(errors="replace")
+            if self.chain.files.shared and first_line and f" on {host_name()}," not in first_line:
+                return f"{self.chain.serve_log}.{spell(host_name())}"
+        return self.chain.serve_log
+
+    def _say(self, text: str) -> None:
+        line = f"{markers.now_text()} {text}\n".encode(errors="replace")
+        with suppress(OSError):
+            with open(self.log, "ab") as log:
+                log.write(line)
+                is_our_output = os.path.sameopenfile(log.fileno(), 1)
+            if not is_our_output:
+                os.write(1, line)
+
+    def _reap(self) -> bool:
+        """True if a run has just ended, which may have kept a time waiting."""
+        led_a_run = False
+        for pid in list(self.children):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                self.children.remove(pid)
+                code = os.waitstatus_to_exitcode(status)
+                self._broken_for = self._fingerprint if code == USAGE else ""
+                led_a_run |= code == _LED_A_RUN
+        return led_a_run
+
+    def _round(self) -> float:
+        """Returns the seconds until the next."""
+        began = time.monotonic()
+        try:
+            sources, given = read_sources(self.chain), idle.circumstances(self.chain)
+            if given and (known := idle.recall(self.chain, sources, given)):
+                # However large jobs/ is, reading it takes a small share of the time.
+                return min(max(_ROUND, (time.monotonic() - began) * 400), 30, known.until - time.time() + 0.002)
+            self._fingerprint = sources.fingerprint()
+            alone = not self.children
+            self._rotate_log()
+            if len(self.children) < 3:
+                self.children.add(fork(lambda: self._work(sources, alone), keep=(1, 2)))
+            pause = _BUSY_ROUND if not alone or self._broken_for == self._fingerprint else _ROUND
+        except OSError as error:
+            self._say(explain(error))
+            pause = _BUSY_ROUND
+        return min(pause, 60.002 - time.time() % 60)  # schedules fire on the minute
+
+    def _rotate_log(self) -> None:
+        with suppress(FileNotFoundError):
+            if (status := os.stat(self.log)).st_size > _LARGEST_LOG:
+                is_our_output = os.path.samestat(status, os.fstat(1))
+                os.rename(self.log, f"{self.log}.old")
+                if is_our_output:
+                    redirect_output(self.log)
+                self._say(f"serving on {host_name()}, pid {os.getpid()}")
+
+    def _work(self, sources: Sources, may_join: bool) -> int:
+        chain, listener = self.chain, self.make_listener()
+        signals()
+        try:
+            results = scheduler.tick(chain, sources, listener, serving=True)
+        except DefinitionError as error:
+            if self._broken_for != self._fingerprint:
+                self._say(f"no run can start:\n{error}")
+            return USAGE
+        holder = markers.owner_in(runs.master_lock(chain).holder(Watch()) or {}) if may_join and not results else None
+        if holder and not holder.is_here:
+            with suppress(Busy):
+                return _LED_A_RUN if launch.join(chain, listener) else 0
+        return _LED_A_RUN if results else 0
+
+
+def stop(chain: Chain) -> int | None:
+    """Stop this host's `serve` and return its pid. A run that it started goes on."""
+    owner = markers.owner_in(_lock(chain).holder(Watch()) or {})
+    if not owner or not owner.is_here:
+        return None
+    os.kill(owner.pid, signal.SIGTERM)
+    deadline = time.monotonic() + 30
+    while owner.process_lives():
+        if time.monotonic() > deadline:
+            raise VslsError(f"vsls serve (pid {owner.pid}) does not stop")
+        time.sleep(0.01)
+    return owner.pid
