@@ -118,6 +118,5 @@ class JobReport(NamedTuple):
     table: str
     item: Optional[str]
     host: str = ""
-    began: str = ""
     duration: Optional[float] = None
     exit: Optional[int] = None

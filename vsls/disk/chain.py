@@ -56,6 +56,7 @@ class RunFolder:
         self.path = path
         self.definitions = f"{path}/.definitions"
         self.parameters = f"{path}/.definitions/parameters"
+        self.report = f"{path}/report.html"
         # Closing the run removes `live`, and with it every way to publish in the run's name.
         self.live = live = f"{path}/.live"
         self.drafts = f"{live}/drafts"

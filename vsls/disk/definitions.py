@@ -19,18 +19,27 @@ _EXPANDED_KEYS = frozenset({"args", "cwd", "wait_for", "lock", "slurm", "env", "
 Items = list[tuple[str, str]]
 
 
-def build(tables: Tables, environment: Environment, earlier: Definitions | None = None, thorough: bool = False) -> Definitions:
+def build(
+    tables: Tables, environment: Environment, earlier: Definitions | None = None, thorough: bool = False
+) -> Definitions:
     """`earlier` is what the same run had so far: its files are not searched for again."""
     return _Builder(tables, environment, earlier, thorough=thorough).build()
 
 
-def outline(tables: Tables, root: str) -> Definitions:
+def outline(tables: Tables, root: str, check_steps: bool = True) -> Definitions:
     """The graph as far as it is known before a run: no files are searched for, and variables may be unset."""
-    return _Builder(tables, Environment(root, Run(""), {}), None, outline=True).build()
+    return _Builder(tables, Environment(root, Run(""), {}), None, outline=True).build(check_steps)
 
 
 class _Builder:
-    def __init__(self, tables: Tables, environment: Environment, earlier: Definitions | None, outline: bool = False, thorough: bool = False) -> None:
+    def __init__(
+        self,
+        tables: Tables,
+        environment: Environment,
+        earlier: Definitions | None,
+        outline: bool = False,
+        thorough: bool = False,
+    ) -> None:
         self.outline, self.thorough = outline, thorough
         self.tables = tables
         self.faults = tables.faults
@@ -40,7 +49,7 @@ class _Builder:
         self.items_known = True
         self.good_steps: set[str] = set()
 
-    def build(self) -> Definitions:
+    def build(self, check_steps: bool = True) -> Definitions:
         tables, graph = self.tables, self.graph
         positions, count = {}, 0
         for name, table in tables.jobs.items():
@@ -53,7 +62,8 @@ class _Builder:
         try:
             for name, table in tables.jobs.items():
                 self._link(name, table, positions[name])
-                self._check(name, table, positions[name])
+                if check_steps:
+                    self._check(name, table, positions[name])
             if not self.outline:
                 self._check_notifiers()
             ends = [self._find("master", "end_after", name, None) for name in tables.master.get("end_after", ())]

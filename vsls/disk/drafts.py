@@ -81,13 +81,8 @@ class Drafts:
 
     def move(self, path: str, destination: str) -> None:
         """Move a file that a successor may replace, so that a fenced owner can't take the successor's."""
-        try:
-            os.link(path, destination, follow_symlinks=False)
-        except OSError:  # there already, or another user's file, which Linux may not let us link
-            self._move(path, midway := self._fresh_path())
-            self._move(midway, destination)
-        else:
-            self.remove(path)
+        self._move(path, midway := self._fresh_path())
+        self._move(midway, destination)
 
     def write(self, content: bytes, mode: int = 0o666, durable: bool = False) -> str:
         draft = self._fresh_path()

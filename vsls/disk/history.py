@@ -9,12 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from vsls.disk import markers
 from vsls.disk.chain import Chain
 from vsls.disk.drafts import Drafts
+from vsls.disk.files import read_bytes
 from vsls.disk.locks import generation_of
 from vsls.disk.records import Record, Value
 from vsls.disk.runs import RunState
-from vsls.model import Entry
+from vsls.model import Entry, JobReport
+from vsls.pure.plan import OUTCOME_MARKERS
 from vsls.pure.text import epoch_of
 
 PAGE = 250
@@ -117,3 +120,15 @@ def counts(entry: Entry) -> bool:
 def _began_in_time(time: str, window_end: str) -> bool:
     """A run for a date in the future says nothing about that date's work."""
     return (epoch_of(time) or 0) >= (epoch_of(window_end) or 0)
+
+
+def past_outcome(chain: Chain, run_id: str, job: str) -> JobReport | None:
+    """How a job ended in an archived run, without a look at that run's other jobs."""
+    for state, kind in OUTCOME_MARKERS.items():
+        try:
+            return markers.report_of(
+                JobReport(job, state, "", "", None), markers.parse(read_bytes(f"{chain.run(run_id).path}/{job}_{kind}"))
+            )
+        except OSError:
+            continue
+    return None

@@ -8,6 +8,7 @@ from functools import lru_cache
 from vsls.disk.drafts import Drafts
 from vsls.disk.files import Files
 from vsls.disk.processes import Owner, host_name
+from vsls.model import JobReport
 from vsls.pure.plan import KINDS
 from vsls.pure.text import printable, shorten
 
@@ -57,3 +58,12 @@ def owner_in(fields: dict[str, str]) -> Owner | None:
 def seconds_in(fields: dict[str, str], key: str = "duration") -> float | None:
     text = fields.get(key, "").removesuffix("s")
     return float(text) if text.isascii() and text.replace(".", "", 1).isdigit() and len(text) < 20 else None
+
+
+def report_of(job: JobReport, outcome: dict[str, str]) -> JobReport:
+    """Add what an outcome's marker says."""
+    code, duration = outcome.get("exit", ""), seconds_in(outcome)
+    reason = outcome.get("reason", "") if "token" in outcome else "marked by hand"
+    host = outcome.get("host", "") if duration is not None else ""  # else the master wrote it
+    exit_code = int(code) if code.isascii() and code.isdigit() and len(code) < 9 else None
+    return JobReport(job.name, job.state, reason, job.table, job.item, host, duration, exit_code)

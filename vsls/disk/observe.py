@@ -14,18 +14,18 @@ from vsls.disk.processes import host_name, is_this_host
 from vsls.disk.requests import Requests
 from vsls.disk.runs import RunState
 from vsls.model import Definitions, Job, JobReport, Spec
-from vsls.pure.plan import START, Plan, State, marks_of
+from vsls.pure.plan import OUTCOME_MARKERS, Plan, State, marks_of
 from vsls.pure.reasons import Reasons, public_state
 from vsls.pure.text import epoch_of, show_duration, some_of
 
 if TYPE_CHECKING:
     from vsls.disk.environment import Environment
 
-_OUTCOME_MARKERS = {State.DONE: "end", State.SKIPPED: "skip", State.FAILED: "fail", State.LOST: "lost"}
 
-
-def definitions_from_markers(state: RunState) -> Definitions:
-    """All that is left to say when the snapshot can't be read."""
+def definitions_of(chain: Chain, state: RunState) -> Definitions:
+    """If the snapshot can't be read, the jobs that the markers name."""
+    if kept := snapshot.load(chain, state.run.id):
+        return kept.definitions
     return Definitions([Job(name, name, Spec(), ()) for name in sorted(marks_of(state.markers)) if name != "master"])
 
 
@@ -40,7 +40,6 @@ class Observation:
 
     @cached_property
     def plan(self) -> Plan:
-        kept = snapshot.load(self.chain, self.run.id)
         requests = Requests(self.chain, self.run.id)
         pending = requests.pending(requests.bell()) if self.result == "running" else {}
         vanished: set[str] = set()
@@ -54,7 +53,7 @@ class Observation:
         names = {*self.state.markers, *vanished}
         if self.state.result not in ("", "cancelled", "timeout"):
             names.discard("master_end")
-        definitions = kept.definitions if kept else definitions_from_markers(self.state)
+        definitions = definitions_of(self.chain, self.state)
         return Plan(definitions, names, {job for jobs in pending.values() for job in jobs})
 
     @cached_property
@@ -67,8 +66,7 @@ class Observation:
     def elapsed(self) -> float | None:
         return self.state.duration if self.result != "running" else _since(self.run.time)
 
-    def report(self, at: int, detailed: bool = True) -> JobReport:
-        """Without `detailed`, a job that is done costs no read."""
+    def report(self, at: int) -> JobReport:
         job, state = self.plan.jobs[at], self.plan.states[at]
         report = JobReport(job.name, public_state(state), self._reasons.of(at), job.table, job.item)
         if state == State.READY:
@@ -79,28 +77,22 @@ class Observation:
             claim = self.marker(f"{job.name}_start")
             host, began = claim.get("host", ""), claim.get("time", "")
             reason = (f"on {host}" if host else "") + (f", Slurm job {claim['slurm']}" if "slurm" in claim else "")
-            return report._replace(reason=reason, host=host, began=began, duration=_since(began))
-        if state not in _OUTCOME_MARKERS or (state == State.DONE and not detailed):
+            return report._replace(reason=reason, host=host, duration=_since(began))
+        if state not in OUTCOME_MARKERS:
             return report
-        outcome = self.marker(f"{job.name}_{_OUTCOME_MARKERS[state]}")
-        reason = outcome.get("reason", "")
-        if not outcome:
-            reason = "its wrapper is gone; the outcome is unknown" if state == State.LOST else "marked by hand"
-        code = outcome.get("exit", "")
-        began = self.marker(f"{job.name}_start") if self.plan.marks[job.name] & START else {}
-        return report._replace(
-            reason=reason,
-            host=began.get("host", ""),
-            began=began.get("time", ""),
-            duration=markers.seconds_in(outcome),
-            exit=int(code) if code.isascii() and code.isdigit() else None,
-        )
+        if (name := f"{job.name}_{OUTCOME_MARKERS[state]}") not in self.state.markers:
+            return report._replace(reason="its wrapper is gone; the outcome is unknown")
+        return markers.report_of(report, self.marker(name))
 
     def _why_not_started(self, job: Job) -> str:
         spec = job.spec
         if self.result != "running":
             return "ready, but the run has no master" if self.run.id else "ready"
-        if spec.host and spec.slurm is None and not (self.master.get("host") == host_name() and is_this_host(spec.host)):
+        if (
+            spec.host
+            and spec.slurm is None
+            and not (self.master.get("host") == host_name() and is_this_host(spec.host))
+        ):
             return f"waiting for a host that matches {some_of(spec.host)} to take it (`vsls join` there)"
         if spec.wait_for or spec.lock or spec.parallel:
             with suppress(OSError, ValueError):

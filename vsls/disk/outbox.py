@@ -1,10 +1,10 @@
 """The outbox: one Record with the last good notifiers and, for each, a box of what it has not been told.
 
-    notifiers   their tables, unexpanded
-    run, seen   the failures and ends of that run which are queued already
-    told        the keys of other events that are queued already
-    failing     whether the next good run is a recovery
-    boxes       NAME: events (not yet in a message), messages (frozen, unsent), dropped, and the windows
+notifiers   their tables, unexpanded
+run, seen   the failures and ends of that run which are queued already
+told        the keys of other events that are queued already
+failing     whether the next good run is a recovery
+boxes       NAME: events (not yet in a message), messages (frozen, unsent), dropped, and the windows
 """
 
 from __future__ import annotations
@@ -37,5 +37,7 @@ def unsent(chain: Chain) -> list[dict[str, str]]:
                     found.append({"notifier": name, "state": state, "subject": message["subject"], "reason": why})
             if box["events"]:
                 waiting = counted(len(box["events"]) + box["folded"], "event")
-                found.append({"notifier": name, "state": "unsent", "subject": waiting, "reason": "kept for the next message"})
+                found.append(
+                    {"notifier": name, "state": "unsent", "subject": waiting, "reason": "kept for the next message"}
+                )
     return found

@@ -117,7 +117,9 @@ def live_jobs(chain: Chain, state: RunState, watch: Watch) -> dict[str, dict[str
     """The claims of the jobs that may still be running."""
     drafts = chain.run(state.run.id).drafts
     claims = {job: markers.read(chain.files, state.folder, f"{job}_start") for job in state.running_jobs()}
-    return {job: claim for job, claim in claims.items() if not watch.is_dead(markers.owner_in(claim), chain.files, drafts)}
+    return {
+        job: claim for job, claim in claims.items() if not watch.is_dead(markers.owner_in(claim), chain.files, drafts)
+    }
 
 
 def kept_ids(chain: Chain) -> list[str]:

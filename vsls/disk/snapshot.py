@@ -37,7 +37,7 @@ def save(chain: Chain, drafts: Drafts, run: Run, definitions: Definitions, mode:
             for table, spec in specs.items()
         },
         "jobs": [
-            (job.name, job.table, job.parents) if job.item is job.undoes is None else (*job[:2], *job[3:])
+            (job.name, job.table, job.parents) if job.item is None and job.undoes is None else (*job[:2], *job[3:])
             for job in definitions.jobs
         ],
         "run": run._asdict(),

@@ -201,3 +201,13 @@ class Tables:
         table.setdefault("log_lines", 0 if "webhook" in table else 20)
         table.setdefault("timeout", 600 if "run" in table else 20)
         table["env_file"], table["env"] = self.defaults.get("env_file", []), self.defaults.get("env", {})
+
+
+def schedule_in(sources: Sources) -> Schedule | None:
+    """The chain's schedule, at a cost that doesn't grow with its jobs."""
+    files = {file: data for file, data in sources.files.items() if b"master" in data.lower()}
+    for file, data in files.items():
+        # Cutting can go wrong only inside a multi-line string, and then what is left doesn't parse.
+        if len(data) > 50_000 and (found := re.findall(rb"(?mi)^\[master\].*(?:\n(?!\[).*)*", data)):
+            files[file] = b"\n".join(found) + b"\n"
+    return Tables(sources._replace(files=files)).schedule

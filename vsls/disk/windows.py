@@ -52,6 +52,10 @@ def window_for(tables: Tables, history: History, date: str) -> Window:
         since = history.since(end, now, inclusive=not date)
         return Window(since, iso_time(end, zone), since)
     end = schedule.last_by(last_instant_of(date, schedule) if date else now)
-    if end > now and ":" not in date and iso_time(schedule.last_by(now), schedule.zone)[:10] == iso_time(end, schedule.zone)[:10]:
+    if (
+        end > now
+        and ":" not in date
+        and iso_time(schedule.last_by(now), schedule.zone)[:10] == iso_time(end, schedule.zone)[:10]
+    ):
         end = schedule.last_by(now)  # today, of which some windows have closed
     return scheduled_window(schedule, history, end)

@@ -17,7 +17,7 @@ _BY_URGENCY = ("fail", "missed", "late", "recover", "ok")
 
 
 def kind_of(events: Sequence[Event]) -> str:
-    return min((event["kind"] for event in events), key=_BY_URGENCY.index)
+    return min((str(event["kind"]) for event in events), key=_BY_URGENCY.index)
 
 
 def compose(chain: str, command: str, events: Sequence[Event], folded: int, log_lines: int) -> tuple[str, str]:
@@ -40,7 +40,9 @@ def compose(chain: str, command: str, events: Sequence[Event], folded: int, log_
     if any(not event["lost"] for event in failures):
         advice = [f"To go on once it is fixed and the run has ended: {command} resume"]
     if lost := next((event["job"] for event in failures if event["lost"]), None):
-        advice.append(f"If {lost} should run again: {command} rerun {lost}; if it did its work, touch status/{lost}_end")
+        advice.append(
+            f"If {lost} should run again: {command} rerun {lost}; if it did its work, touch status/{lost}_end"
+        )
     return subject, shorten("\n\n".join(blocks), LONGEST_TEXT) + "\n\n" + "\n".join(advice) + "\n"
 
 

@@ -51,6 +51,7 @@ class State:
     BUNDLE = "bundle"
 
 
+OUTCOME_MARKERS = {State.DONE: "end", State.SKIPPED: "skip", State.FAILED: "fail", State.LOST: "lost"}
 FAILURES = (State.FAILED, State.LOST)
 SETTLED = frozenset({State.DONE, State.SKIPPED, *FAILURES, State.BLOCKED, State.STOPPED, State.BUNDLE})
 
@@ -102,15 +103,16 @@ class Plan:
         return bool(self.marks.get("master", 0) & (CANCEL | KILL | END))
 
     def update(self, added: Iterable[str], removed: Iterable[str] = ()) -> None:
-        marks, changed, everything = self.marks, [], False
+        marks, everything = self.marks, False
+        changed: list[int] = []
         for markers, present in ((removed, False), (added, True)):
             for marker in markers:
                 name, _, kind = marker.rpartition("_")
                 if kind in KINDS:
                     before = marks.get(name, 0)
                     marks[name] = before | KINDS[kind] if present else before & ~KINDS[kind]
-                    if name in self.position:
-                        changed.append(self.position[name])
+                    if (at := self.position.get(name)) is not None:
+                        changed += (at,) if self.jobs[at].table else self.jobs[at].parents
                     everything |= name == "master"
         if not everything:
             self._pass_down(changed)
@@ -154,16 +156,22 @@ class Plan:
         if self.stopping and when != "always" and (self.cancelled or job.name not in self._asked_again):
             return State.STOPPED
         if upstream & PENDING:
-            return State.HELD if marks & HOLD else State.WAITING
+            return State.HELD if self.hold_on(job) else State.WAITING
         if at in self.rescues and not upstream & FAILURE:
             return State.TO_SKIP
         if job.undoes is not None and not any(map(self.has_acted, self.members([job.undoes]))):
             return State.TO_SKIP
         if marks & KILL:
             return State.TO_FAIL
-        if (marks | self.marks.get("master", 0)) & HOLD:
+        if self.marks.get("master", 0) & HOLD or self.hold_on(job):
             return State.HELD
         return State.READY
+
+    def hold_on(self, job: Job) -> str:
+        """The name that a job is held by: its own, or that of its `each` table."""
+        if self.marks.get(job.name, 0) & HOLD:
+            return job.name
+        return job.table if self.marks.get(job.table, 0) & HOLD else ""
 
     def upstream(self, at: int) -> int:
         pending, failure, rescue_failure = self._parents_passing.values()

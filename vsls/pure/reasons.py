@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import islice
 
-from vsls.pure.plan import FAILURE, FAILURES, HOLD, PENDING, RESCUE_FAILURE, SETTLED, Plan, State
+from vsls.pure.plan import FAILURE, FAILURES, PENDING, RESCUE_FAILURE, SETTLED, Plan, State
 from vsls.pure.text import some_of
 
 PUBLIC_STATES = {
@@ -34,8 +34,7 @@ class Reasons:
         if state == State.WAITING:
             return "waiting to be run again" if job.name in plan.requested else self._waiting_for(at)
         if state == State.HELD:
-            own = plan.marks.get(job.name, 0) & HOLD
-            return f"held by {job.name}_hold" if own else "held by master_hold"
+            return f"held by {plan.hold_on(job) or 'master'}_hold"
         if state == State.BLOCKED:
             cause = self._cause(at, RESCUE_FAILURE if at in plan.rescues else FAILURE)
             return f"{plan.jobs[cause].name} {'was lost' if plan.states[cause] == State.LOST else 'failed'}"

@@ -178,7 +178,9 @@ class Schedule:
         first = (instant + self.zone(instant)) // DAY - direction
         for day in range(first, first + direction * HORIZON_DAYS, direction):
             both = map(self._times_on, (day, day + direction))
-            found = [times for times in both if times and (times[-1] > instant if direction > 0 else times[0] <= instant)]
+            found = [
+                times for times in both if times and (times[-1] > instant if direction > 0 else times[0] <= instant)
+            ]
             if found and found[0] is self._times_on(day):
                 return found
         raise ValueError("the schedule has no time within 50 years")

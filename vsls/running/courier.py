@@ -156,7 +156,9 @@ def _begin_quiet(table: Value, box: Value) -> None:
 def _freeze_digest(chain: Chain, table: Value, box: Value, now: int) -> None:
     schedule, skip_after = _schedule(table, "schedule"), table.get("skip_after", "")
     if box.get("digest", {}).get("of") != _signature(table):
-        settled = max(windows.first_settled(schedule, now, table.get("first", "")), box.get("digest", {}).get("fired", 0))
+        settled = max(
+            windows.first_settled(schedule, now, table.get("first", "")), box.get("digest", {}).get("fired", 0)
+        )
         box["digest"] = {**box.get("digest", {}), "of": _signature(table), "settled": settled}
     turn = windows.turn(schedule, box["digest"]["settled"], now, skip_after)
     for passed in turn.passed[-MOST_DROPPED:]:

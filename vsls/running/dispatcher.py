@@ -5,6 +5,7 @@ Its own wrappers report through a pipe, so a child starts at once. It polls only
 
 from __future__ import annotations
 
+import gc
 import time
 from collections import deque
 from contextlib import suppress
@@ -20,7 +21,7 @@ from vsls.disk.snapshot import Snapshot
 from vsls.disk.view import View
 from vsls.errors import explain
 from vsls.model import Job
-from vsls.pure.plan import KILL, Plan, State
+from vsls.pure.plan import KILL, OUTCOME_MARKERS, Plan, State
 from vsls.running.claims import Claims
 from vsls.running.listener import Listener
 from vsls.running.pool import Pool
@@ -29,7 +30,7 @@ from vsls.running.step import POKE
 from vsls.running.waiting import FileWaits, LockWaits, Places
 from vsls.running.wrapper import DIED, LOCKED, REFUSED, TROUBLE, Order, Reply, Wrapper
 
-_OUTCOMES = {"end": State.DONE, "skip": State.SKIPPED, "fail": State.FAILED, "lost": State.LOST}
+_OUTCOME_KINDS = frozenset(OUTCOME_MARKERS.values())
 
 
 class Dispatcher:
@@ -62,6 +63,8 @@ class Dispatcher:
         self._last_trouble = ""
 
     def loop(self) -> None:
+        gc.freeze()
+        gc.enable()
         try:
             while True:
                 try:
@@ -215,7 +218,7 @@ class Dispatcher:
                 self.lock_waits.release(name)
         if spec.wait_for and state != State.READY:
             self.file_waits.forget(name)
-        if state != former and state in _OUTCOMES.values() and name not in self.pool.busy:
+        if state != former and state in OUTCOME_MARKERS and name not in self.pool.busy:
             told = self._told.pop(name, None)
             self.listener.job_ended(name, state, (told and told.duration) or None, told.reason if told else "")
         self.changed(job, state)
@@ -248,7 +251,7 @@ class Dispatcher:
         name, kind = reply.job, reply.kind
         still_valid = self._bells.pop(name) == self.view.bell
         self.lock_waits.release(name, reply.reason if kind == LOCKED else "")
-        if kind in _OUTCOMES:
+        if kind in _OUTCOME_KINDS:
             self._told[name] = reply
             self.ended(reply)
             if name in self.plan.position and f"{name}_{kind}" in self.view.markers:

@@ -38,7 +38,9 @@ def tell(chain: Chain, drafts: Drafts, kind: str, key: str, text: str, jobs: Seq
     def change(outbox: Value) -> None:
         if key not in outbox.setdefault("told", []):
             outbox["told"] = [*outbox["told"], key][-_MOST_KEYS:]
-            _queue(outbox, {"kind": kind, "text": shorten(text, 2000) + (f"\nRunning: {some_of(jobs, 10)}" * bool(jobs))})
+            _queue(
+                outbox, {"kind": kind, "text": shorten(text, 2000) + (f"\nRunning: {some_of(jobs, 10)}" * bool(jobs))}
+            )
 
     outbox_of(chain).update(drafts, change)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from vsls.disk import definitions, markers, runs, snapshot
@@ -20,7 +19,7 @@ from vsls.disk.snapshot import Snapshot
 from vsls.disk.sources import read_sources
 from vsls.disk.tables import Tables
 from vsls.disk.windows import Window, window_for
-from vsls.errors import Busy, Fenced, UsageError, VslsError
+from vsls.errors import Busy, Fenced, VslsError
 from vsls.model import Definitions, Run
 from vsls.pure import again
 from vsls.pure.graph import select
@@ -42,6 +41,7 @@ class Options(NamedTuple):
     slots: int = 0
     date: str = ""
     cause: str = "start"
+    thorough: bool = False  # a notifier's unset secret is a fault too
 
 
 def prepare(
@@ -54,7 +54,7 @@ def prepare(
     run_id = runs.new_id(max(state.run.id if state else runs.latest_id(chain), history.last_archived))
     run = Run(run_id, markers.now_text(), host_name(), options.cause, *window, on_schedule=bool(tables.schedule))
     environment = Environment(chain.root, run, options.parameters)
-    built = definitions.build(tables, environment)
+    built = definitions.build(tables, environment, thorough=options.thorough)
     left_out = set(select(built.jobs, options.skip)) if options.skip else set()
     if options.only:
         left_out |= {at for at, job in enumerate(built.jobs) if job.table} - set(select(built.jobs, options.only))

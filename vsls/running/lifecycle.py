@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -92,18 +93,40 @@ def close_last(mastery: Mastery) -> None:
         History(chain, state).add_run(drafts, state, final=True)
         last = state.run.id
         files.make_folder(chain.run(last).path)
-        # First, so that what a crash leaves in status/ can't be taken for a run to resume.
-        drafts.move(f"{chain.status}/master_start", f"{chain.run(last).path}/master_start")
-        sync_folder(chain.status)
     else:
         last = _tidy_after_crash(mastery)
-    for name in files.names(chain.status) or ():
-        path = f"{chain.status}/{name}"
+    _archive_markers(mastery, chain.run(last).path if last else None)
+
+
+def _archive_markers(mastery: Mastery, folder: str | None) -> None:
+    """`master_start` arrives last and leaves first, so that neither folder ever shows half a run."""
+    chain, drafts = mastery.chain, mastery.drafts
+    listed = chain.files.names(chain.status) or ()
+    drafts.check()  # or these could be a successor's
+    names = [name for name in listed if markers.is_marker(name) and not name.endswith("_hold")]
+    names.sort(key="master_start".__eq__)
+    if folder and "master_start" in names:
+        # An earlier try may have died here, and the run been resumed since.
+        for name in filter(markers.is_marker, chain.files.listing(folder)):
+            drafts.remove(f"{folder}/{name}")
+    unlinked = set()
+    for name in names if folder else ():
+        drafts.beat()
+        try:
+            os.link(f"{chain.status}/{name}", f"{folder}/{name}", follow_symlinks=False)
+        except OSError:  # there already, or another user's file, which Linux may not let us link
+            unlinked.add(name)
+    for name in reversed(names):
+        drafts.beat()
+        if name in unlinked:
+            drafts.move(f"{chain.status}/{name}", f"{folder}/{name}")
+        else:
+            drafts.remove(f"{chain.status}/{name}")
+        if name == "master_start":
+            sync_folder(chain.status)
+    for name in listed:
         if name.startswith(SCRATCH):
-            drafts.discard(path)
-        elif markers.is_marker(name) and not name.endswith("_hold"):
-            drafts.move(path, f"{chain.run(last).path}/{name}") if last else drafts.remove(path)
-            drafts.beat()
+            drafts.discard(f"{chain.status}/{name}")
 
 
 def why_lost(owner: Owner | None) -> str:
@@ -111,7 +134,9 @@ def why_lost(owner: Owner | None) -> str:
         return "its claim names no owner, as after a power cut; the outcome is unknown"
     if owner.is_here or owner.has_rebooted:
         return ("its wrapper died" if owner.is_here else "its host rebooted") + "; the outcome is unknown"
-    return f"its wrapper on {owner.host} died or was silent for {show_duration(owner.lost_after)}; the outcome is unknown"
+    return (
+        f"its wrapper on {owner.host} died or was silent for {show_duration(owner.lost_after)}; the outcome is unknown"
+    )
 
 
 def _end_interrupted(mastery: Mastery, state: RunState) -> RunState:

@@ -145,7 +145,9 @@ class Master(Dispatcher):
             requests.ask_again(self.drafts, [plan.jobs[at].name for at in more])
             self.view.outdate()
             return
-        if any(plan.states[at] in (State.RUNNING, State.TO_RECALL) or plan.jobs[at].name in self.pool.busy for at in chosen):
+        if any(
+            plan.states[at] in (State.RUNNING, State.TO_RECALL) or plan.jobs[at].name in self.pool.busy for at in chosen
+        ):
             return
         self.alerts.collect(self.drafts)
         for kinds in (_CLEARED_FIRST, ("start",)):

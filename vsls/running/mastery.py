@@ -55,7 +55,9 @@ class Mastery:
                 if not told and (told := time.monotonic() > deadline + 1):
                     patient.notice(f"the master on {owner.host} is silent; waiting {show_duration(owner.lost_after)}")
             elif not leaving or time.monotonic() > deadline:
-                what = f"run {state.run.id} is going" if state and not state.result else "another vsls is starting a run"
+                what = (
+                    f"run {state.run.id} is going" if state and not state.result else "another vsls is starting a run"
+                )
                 where = f" (pid {owner.pid} on {holder.get('host')})" if owner else ""
                 hint = "; if that host is dead, `vsls resume` waits for lost_after and goes on" if remote else ""
                 raise Busy(f"{what}{where}{hint * (not patient)}")

@@ -7,8 +7,7 @@ after a second look at what is due, so a time fires once however many hosts tick
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from zlib import crc32
 
 from vsls.disk import definitions, idle, markers, runs, snapshot
@@ -21,7 +20,7 @@ from vsls.disk.sources import Sources
 from vsls.disk.tables import Tables
 from vsls.disk.windows import last_instant_of, parse_time, scheduled_window
 from vsls.errors import Busy, DefinitionError, UsageError
-from vsls.model import Entry
+from vsls.model import Entry, Settings
 from vsls.pure import windows
 from vsls.pure.schedule import Schedule, instant_of, iso_time
 from vsls.pure.text import epoch_of
@@ -69,7 +68,9 @@ class Tick:
             until = min(until, *(courier.next_due(outbox, name) for name in outbox.get("notifiers", ())), until)
         next_text = iso_time(int(next_time), schedule.zone) if schedule else ""
         if until > time.time():
-            idle.note(self.chain, self.mastery.drafts, self.tables.sources, given, self.now, idle.Idle(until, next_text))
+            idle.note(
+                self.chain, self.mastery.drafts, self.tables.sources, given, self.now, idle.Idle(until, next_text)
+            )
 
     def _check_definitions(self) -> DefinitionError | None:
         try:
@@ -161,7 +162,9 @@ class Tick:
             time_text = iso_time(schedule.last_by(int(self.now)), schedule.zone)
             why = "master_hold is set" if held or not state else f"run {state.run.id} is still going"
             text = f"the run of {time_text} is late: {why}"
-            self.mastery.alerts.tell(self.mastery.drafts, "late", f"due {time_text}", text, state.running_jobs() if state else ())
+            self.mastery.alerts.tell(
+                self.mastery.drafts, "late", f"due {time_text}", text, state.running_jobs() if state else ()
+            )
 
 
 def tick(chain: Chain, sources: Sources, listener: Listener, serving: bool = False) -> list[str]:
@@ -183,6 +186,11 @@ def tell_broken(mastery: Mastery, error: DefinitionError, occasion: str = "broke
     mastery.alerts.tell(mastery.drafts, "fail", key, f"no run can start: the definitions are broken\n{error}")
 
 
+def tell_broken_start(chain: Chain, error: DefinitionError) -> None:
+    with Mastery(chain, Settings().lost_after) as mastery:
+        tell_broken(mastery, error)
+
+
 def windows_to_backfill(chain: Chain, tables: Tables, first: str, last: str) -> list[int]:
     tables.faults.raise_any()
     schedule = tables.schedule
@@ -201,7 +209,9 @@ def windows_to_backfill(chain: Chain, tables: Tables, first: str, last: str) -> 
     return ends
 
 
-def backfill(chain: Chain, tables: Tables, ends: list[int], parameters: dict[str, str], listener: Listener) -> list[str]:
+def backfill(
+    chain: Chain, tables: Tables, ends: list[int], parameters: dict[str, str], listener: Listener
+) -> list[str]:
     """A failed window doesn't stop the later ones. A cancel does."""
     results: list[str] = []
     with Mastery(chain, tables.settings.lost_after) as mastery:

@@ -25,7 +25,6 @@ from email.utils import formatdate
 from http.client import HTTPException, responses
 from urllib.parse import unquote, urlsplit
 
-from vsls.disk import snapshot
 from vsls.disk.chain import Chain
 from vsls.disk.commands import find_program, shell_command
 from vsls.disk.environment import Environment
@@ -81,7 +80,13 @@ class _Sender:
     def __init__(
         self, chain: Chain, table: Value, message: Value, variables: dict[str, str], addresses: Addresses, loud: bool
     ) -> None:
-        self.chain, self.table, self.message, self.variables, self.addresses = chain, table, message, variables, addresses
+        self.chain, self.table, self.message, self.variables, self.addresses = (
+            chain,
+            table,
+            message,
+            variables,
+            addresses,
+        )
         self.text = message["text"].encode(errors="replace").decode()
         self.output = None if loud else subprocess.DEVNULL
         self.process: subprocess.Popen[bytes] | None = None
@@ -147,7 +152,9 @@ class _Sender:
         url, timeout = urlsplit(self.addresses.smtp), self.table["timeout"]
         host, secure = url.hostname or "", url.scheme == "smtps"
         if secure:
-            server: smtplib.SMTP = smtplib.SMTP_SSL(host, url.port or 465, host_name(), timeout=timeout, context=self._tls())
+            server: smtplib.SMTP = smtplib.SMTP_SSL(
+                host, url.port or 465, host_name(), timeout=timeout, context=self._tls()
+            )
         else:
             server = smtplib.SMTP(host, url.port or (587 if url.username else 25), host_name(), timeout)
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import time
@@ -17,7 +18,7 @@ from vsls.disk.liveness import Watch
 from vsls.disk.locks import Lock
 from vsls.disk.processes import host_name
 from vsls.disk.sources import Sources, read_sources
-from vsls.errors import USAGE, Busy, DefinitionError, VslsError, explain
+from vsls.errors import OK, USAGE, Busy, DefinitionError, VslsError, explain
 from vsls.pure.text import spell
 from vsls.running import launch, scheduler
 from vsls.running.listener import Listener
@@ -44,7 +45,8 @@ class Server:
         self._broken_for = ""  # the job files that the last round complained of
         self._fingerprint = ""
 
-    def serve(self, detach: Callable[[str], None] | None) -> None:
+    def serve(self, detach: Callable[[str], None] | None) -> int:
+        gc.enable()
         for module in _NEEDED_LATER:
             import_module(module)
         chain, wake = self.chain, signals()
@@ -53,9 +55,9 @@ class Server:
         with Drafts(chain.files, chain.drafts, _LOST_AFTER) as drafts:
             lock = self._take_lock(drafts)
             self.log = self._choose_log()
+            self._say(f"serving on {host_name()}, pid {os.getpid()}")
             if detach:
                 detach(self.log)
-            self._say(f"serving on {host_name()}, pid {os.getpid()}")
             next_round = 0.0
             while not wake.stops:
                 drafts.beat()
@@ -64,6 +66,7 @@ class Server:
                 wake.wait(min(next_round, drafts.next_beat) - time.monotonic())
             self._say("stopped" + ("; the run goes on" if self.children else ""))
             lock.release()
+        return OK
 
     def _take_lock(self, drafts: Drafts) -> Lock:
         lock, watch = _lock(self.chain), Watch()

@@ -173,7 +173,11 @@ class Slurm:
     def _recall(self) -> None:
         """Take jobs out of the queue that may not start now. They are submitted anew when they may."""
         master, plan = self.master, self.master.plan
-        jobs = [job for job in self._to_recall if job in plan.position and plan.states[plan.position[job]] == State.TO_RECALL]
+        jobs = [
+            job
+            for job in self._to_recall
+            if job in plan.position and plan.states[plan.position[job]] == State.TO_RECALL
+        ]
         tokens = [_token(self.chain, job) for job in jobs]
         for job in jobs:
             master.drafts.remove(f"{self.chain.status}/{job}_queued")

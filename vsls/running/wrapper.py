@@ -136,6 +136,8 @@ class Wrapper:
         """The bell vouches for the dispatcher's view of the parents. The rest may have been touched by hand."""
         name = order.job.name
         obstacles = ["master_hold", *[name + kind for kind in _OWN_OBSTACLES]]
+        if order.job.item is not None:
+            obstacles.append(f"{order.job.table}_hold")
         if order.job.spec.when != "always":
             obstacles += _CANCELS
         return self.requests.bell() == order.bell and not self._finds(obstacles)
@@ -159,10 +161,19 @@ class Wrapper:
                 return self._finds(names, surely)
             return False
 
+        def beat() -> float:
+            # Else `log -f` on another host would wait for this client to write back.
+            if self.chain.files.shared and time.monotonic() > flushed[0] + 0.7:
+                flushed[0] = time.monotonic()
+                with suppress(OSError):
+                    os.close(os.dup(log))
+            return self._beat()
+
+        flushed = [time.monotonic()]
         supervisor = Supervisor(
             self.drafts.owner._replace(tag=tag),
             order.grace,
-            self._beat,
+            beat,
             lambda poked: finds(kills, poked or os.getppid() != self.dispatcher),
             lambda: finds(_CANCELS, True),
         )

@@ -1,0 +1,123 @@
+"""The commands that show what runs left behind: `log`, `history` and `report`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from itertools import dropwhile, islice
+
+from vsls.cli.context import say
+from vsls.disk import runs
+from vsls.disk.chain import Chain
+from vsls.disk.history import History, past_outcome
+from vsls.disk.liveness import Watch
+from vsls.disk.logs import Reader
+from vsls.disk.observe import Observation
+from vsls.errors import OK, Busy, UsageError
+from vsls.model import Entry, JobReport
+from vsls.pure.graph import select
+from vsls.pure.text import printable, some_of
+from vsls.views import history
+from vsls.views.terminal import wants_colour
+
+_RECENT_RUNS = 9
+
+
+def do_log(arguments: Namespace) -> int:
+    chain = Chain.find(arguments.C)
+    with Watch(chain, acts=False) as watch:
+        seen = _observe(chain, arguments.run, watch)
+        chosen = select(seen.plan.jobs, [arguments.job])
+        names = [seen.plan.jobs[at].name for at in chosen]
+        if arguments.follow:
+            if len(names) > 1:
+                raise UsageError(f"-f follows one job; name one of {some_of(names)}")
+            _follow(seen, names[0], watch)
+            return OK
+        logged = set(chain.files.listing(seen.folder.path)) if len(names) > 1 or chain.files.shared else None
+        found = False
+        for name in names:
+            if logged is None or f"{name}.log" in logged:
+                say([f"==> {name} <=="] * (len(names) > 1))
+                found |= Reader(seen.folder.log(name)).copy_to(1)
+        if not found:
+            report = seen.report(chosen[0])
+            raise Busy(f"{report.name} has no log: it is {report.state}" + f" ({report.reason})" * bool(report.reason))
+    return OK
+
+
+def _follow(seen: Observation, name: str, watch: Watch) -> None:
+    from vsls.running.awaiting import jobs_result, observe, rounds
+
+    chain, reader, exists = seen.chain, Reader(seen.folder.log(name)), False
+    for _ in rounds(chain):
+        now = observe(chain, seen.run.id, watch)
+        over = not now or name not in now.plan.position or jobs_result(now, [now.plan.position[name]])
+        exists = (exists or chain.files.exists(reader.path)) and reader.copy_to(1)
+        if over:
+            return
+
+
+def do_history(arguments: Namespace) -> int:
+    chain = Chain.find(arguments.C)
+    state = runs.current(chain)
+    with Watch(chain, acts=False) as watch:
+        seen = state and Observation(chain, state, watch)
+        entries = list((History(chain, seen.state, seen.result) if seen else History(chain, None)).entries())[::-1]
+        if arguments.job:
+            past = _past_of(chain, seen, entries, arguments.job)
+            say([json.dumps(history.jobs_json(past))] if arguments.json else history.jobs_table(past, wants_colour()))
+        elif arguments.json:
+            say([json.dumps(history.runs_json(entries))])
+        else:
+            say(history.runs_table(entries, wants_colour()) if entries else ["no run yet"])
+    return OK
+
+
+def _past_of(
+    chain: Chain, seen: Observation | None, entries: Sequence[Entry], pattern: str
+) -> list[tuple[Entry, JobReport]]:
+    unknown, now = None, []
+    try:
+        now = [seen.report(at) for at in select(seen.plan.jobs, [pattern])] if seen else []
+    except UsageError as error:
+        unknown = error  # unless earlier runs had it
+    names, kept = [job.name for job in now] or [pattern.replace("/", "")], set(runs.kept_ids(chain))
+    past: list[tuple[Entry, JobReport]] = []
+    for entry in entries:
+        if seen and entry.run == seen.run.id:
+            past += [(entry, job) for job in now]
+        elif entry.run in kept:
+            past += [(entry, job) for name in names if (job := past_outcome(chain, entry.run, name))]
+    if unknown and not past:
+        raise unknown
+    return past
+
+
+def do_report(arguments: Namespace) -> int:
+    from vsls.views.report.page import render
+
+    chain = Chain.find(arguments.C)
+    with Watch(chain, acts=False) as watch:
+        seen = _observe(chain, arguments.run, watch)
+        entries = (entry for entry in History(chain, None).entries() if entry.run)
+        earlier = list(islice(dropwhile(lambda entry: entry.run >= seen.run.id, entries), _RECENT_RUNS))
+        page = render(seen, earlier[::-1]).encode(errors="replace")
+    path = arguments.output or (seen.folder.report if os.isatty(1) else "-")
+    if path == "-":
+        sys.stdout.buffer.write(page)
+    else:
+        with open(path, "wb") as file:
+            file.write(page)
+        say([printable(f"wrote {path}")])
+    return OK
+
+
+def _observe(chain: Chain, run_id: str | None, watch: Watch) -> Observation:
+    state = runs.find(chain, run_id)
+    if not state:
+        raise Busy("no run yet; `vsls start` begins one")
+    return Observation(chain, state, watch)

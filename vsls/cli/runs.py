@@ -1,0 +1,115 @@
+"""The commands that run jobs."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from vsls.cli.context import own_command, parameters_in, say
+from vsls.cli.main import complain
+from vsls.disk.chain import Chain
+from vsls.disk.sources import read_sources
+from vsls.disk.tables import Tables
+from vsls.errors import FAILED, OK, DefinitionError, VslsError, exit_code_of
+from vsls.model import Run
+from vsls.pure.plan import Plan
+from vsls.running import launch
+from vsls.running.listener import Listener
+from vsls.running.signals import fork, redirect_output
+from vsls.views.progress import Progress
+
+
+def do_start(arguments: Namespace) -> int:
+    chain = Chain.find(arguments.C)
+    chosen = arguments.only or (), arguments.skip or ()
+    options = launch.Options(parameters_in(arguments.parameters), *chosen, arguments.slots or 0, arguments.date or "")
+    if arguments.dry_run:
+        from vsls.views.graph import dry_run
+
+        run, definitions, _ = launch.prepare(chain, Tables(read_sources(chain)), options)
+        holds = [name for name in chain.files.listing(chain.status) if name.endswith("_hold")]
+        say(dry_run(run, Plan(definitions, holds)))
+        return OK
+
+    def start(listener: Listener) -> str:
+        try:
+            return launch.start(chain, Tables(read_sources(chain)), options, listener)
+        except DefinitionError as error:
+            if not os.isatty(2) and chain.files.exists(chain.outbox):  # under cron, where nobody reads the error
+                from vsls.running.scheduler import tell_broken_start
+
+                with suppress(OSError, VslsError):
+                    tell_broken_start(chain, error)
+            raise
+
+    return _lead(chain, arguments, start)
+
+
+def do_resume(arguments: Namespace) -> int:
+    chain = Chain.find(arguments.C)
+    return _lead(chain, arguments, lambda listener: launch.run_again(chain, (), False, listener))
+
+
+def do_rerun(arguments: Namespace) -> int:
+    chain = Chain.find(arguments.C)
+
+    def rerun(listener: Listener) -> str | None:
+        result = launch.run_again(chain, arguments.jobs, arguments.alone, listener)
+        if result is None:
+            listener.notice(f"the live run will run {', '.join(arguments.jobs)} again")
+        return result
+
+    return _lead(chain, arguments, rerun)
+
+
+def do_join(arguments: Namespace) -> int:
+    chain = Chain.find(arguments.C)
+    arguments.detach = False
+    return _lead(chain, arguments, lambda listener: launch.join(chain, listener, arguments.slots or 0))
+
+
+def do_job(arguments: Namespace) -> int:
+    from vsls.running.single import run_job
+
+    reply = run_job(Chain.find(arguments.C), arguments.job, arguments.token or "")
+    if not arguments.token:  # on Slurm our output is the job's log
+        state = {"end": "done", "skip": "skipped"}.get(reply.kind, "failed")
+        with closing(Progress(Chain.find(arguments.C), "")) as progress:
+            progress.job_ended(reply.job, state, reply.duration, reply.reason)
+    return FAILED if reply.kind == "fail" else OK
+
+
+def in_background(work: Callable[[Callable[[str], None]], int]) -> int:
+    """Run `work` in a session of its own, and return once it ends or calls its argument with a log to go on in."""
+    released, release = os.pipe()
+
+    def detach(log: str) -> None:
+        redirect_output(log)
+        os.chdir("/")
+        with suppress(OSError):
+            os.write(release, b".")
+
+    def child() -> int:
+        try:
+            return work(detach)
+        except (VslsError, OSError) as error:
+            return complain(error)
+
+    pid = fork(child, keep=(1, 2, release))
+    os.close(release)
+    if os.read(released, 1):
+        return OK
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return code if code >= 0 else FAILED
+
+
+def _lead(chain: Chain, arguments: Namespace, work: Callable[[Listener], str | None]) -> int:
+    def lead(on_begin: Callable[[Run], None] | None) -> int:
+        with closing(Progress(chain, own_command(arguments), on_begin)) as progress:
+            return exit_code_of(work(progress) or "ok")
+
+    if arguments.detach:
+        return in_background(lambda detach: lead(lambda run: detach(chain.run(run.id).log("master"))))
+    return lead(None)

@@ -1,0 +1,92 @@
+"""The chain as text, dot and Mermaid, and the plan of a dry run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from vsls.model import Job, Run
+from vsls.pure.outline import Node, nodes_of
+from vsls.pure.plan import Plan, State
+from vsls.pure.reasons import Reasons
+from vsls.pure.text import counted, printable, some_of
+from vsls.views.terminal import columns
+
+
+def label(node: Node, jobs: Sequence[Job]) -> str:
+    has_items = node.jobs and jobs[node.jobs[0]].item is not None
+    return f"{node.name} ({counted(len(node.jobs), 'item')})" if has_items else node.name
+
+
+def as_text(jobs: Sequence[Job]) -> list[str]:
+    rows, stage = [], -1
+    for node in nodes_of(jobs):
+        after = f"after {some_of(list(node.parents), 20)}" if node.parents else ""
+        rows.append(
+            (str(node.stage + 1) if node.stage != stage else "", label(node, jobs), after + _remark(node, jobs))
+        )
+        stage = node.stage
+    return columns(rows)
+
+
+def _remark(node: Node, jobs: Sequence[Job]) -> str:
+    undoes = jobs[node.jobs[0]].undoes if node.jobs else None
+    if undoes is not None:
+        return f" (undoes {jobs[undoes].table or jobs[undoes].name})"
+    return {"failure": " (on failure)", "always": " (always)"}.get(node.spec.when, "")
+
+
+def as_dot(jobs: Sequence[Job]) -> list[str]:
+    def quoted(text: str) -> str:
+        return '"{}"'.format(printable(text).replace("\\", "\\\\").replace('"', '\\"'))
+
+    lines = ["digraph vsls {", "  rankdir=LR;", "  node [shape=box, style=rounded];"]
+    for node in nodes_of(jobs):
+        lines.append(f"  {quoted(node.name)} [label={quoted(label(node, jobs))}];")
+        style = "" if node.spec.when == "success" else f' [style=dashed, label="{node.spec.when}"]'
+        lines += [f"  {quoted(parent)} -> {quoted(node.name)}{style};" for parent in node.parents]
+    return [*lines, "}"]
+
+
+def as_mermaid(jobs: Sequence[Job]) -> list[str]:
+    # Numbered, because a job may well be called "end", which Mermaid reserves.
+    nodes = nodes_of(jobs)
+    ids = {node.name: f"n{at}" for at, node in enumerate(nodes)}
+    lines = ["flowchart LR"]
+    for node in nodes:
+        text = "".join(char if char.isalnum() or char in " _-.,()" else f"#{ord(char)};" for char in label(node, jobs))
+        lines.append(f'  {ids[node.name]}["{text}"]')
+        arrow = "-->" if node.spec.when == "success" else f"-. {node.spec.when} .->"
+        lines += [f"  {ids[parent]} {arrow} {ids[node.name]}" for parent in node.parents]
+    return lines
+
+
+def dry_run(run: Run, plan: Plan) -> list[str]:
+    """Plays the plan through as if every job succeeded."""
+    rows, stage = [], 0
+    while due := [at for at in sorted(plan.changes) if plan.states[at] in (State.READY, State.HELD, State.TO_SKIP)]:
+        plan.changes = {}
+        stage += 1
+        reasons, markers = Reasons(plan), []
+        for at in due:
+            job, state = plan.jobs[at], plan.states[at]
+            if not plan.upstream(at) or state == State.TO_SKIP:
+                verb = {State.READY: "run", State.HELD: "hold", State.TO_SKIP: "skip"}[state]
+                rows.append((str(stage), verb, job.name, reasons.of(at) or _what(job)))
+                markers += [f"{job.name}_{kind}" for kind in (["skip"] if verb == "skip" else ["start", "end"])]
+        plan.update(markers)
+    rows += [("", "skip", name, "end_after is reached first") for name in plan.named(State.STOPPED)]
+    window = [f"window {run.window_start} to {run.window_end}"] if run.on_schedule else []
+    return [*window, *columns(rows), "nothing was run"]
+
+
+def _what(job: Job) -> str:
+    spec = job.spec
+    first_line, _, more = spec.run.strip().partition("\n")
+    parts = [
+        " ".join([spec.step or first_line + " ..." * bool(more), *spec.args]).strip(),
+        spec.wait_for and f"(waits for {some_of(spec.wait_for)})",
+        spec.only_if and "(if only_if agrees)",
+        spec.host and f"(on {some_of(spec.host)})",
+        spec.slurm is not None and "(on Slurm)",
+    ]
+    return " ".join(str(part) for part in parts if part)

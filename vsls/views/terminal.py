@@ -1,0 +1,54 @@
+"""Colour and columns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from vsls.pure.text import printable, show_duration
+
+_RED, _GREEN, _YELLOW, _CYAN, _DIM = "1;31", "32", "33", "36", "2"
+_COLOURS = {
+    **dict.fromkeys(("failed", "lost", "timeout", "interrupted"), _RED),
+    **dict.fromkeys(("done", "ok"), _GREEN),
+    **dict.fromkeys(("blocked", "held", "cancelled", "missed"), _YELLOW),
+    **dict.fromkeys(("running", "queued"), _CYAN),
+    "skipped": _DIM,
+}
+
+
+def is_terminal(fd: int = 1) -> bool:
+    return os.isatty(fd) and os.environ.get("TERM") != "dumb"
+
+
+def wants_colour(fd: int = 1) -> bool:
+    return is_terminal(fd) and not os.environ.get("NO_COLOR")
+
+
+def painted(state: str, colour: bool, width: int = 0) -> str:
+    text = f"\x1b[{_COLOURS[state]}m{state}\x1b[0m" if colour and state in _COLOURS else state
+    return text + " " * (width - len(state))
+
+
+def took(seconds: float | None) -> str:
+    return "" if seconds is None else show_duration(seconds)
+
+
+def short_time(iso_time: str) -> str:
+    return iso_time[:19].replace("T", " ")
+
+
+def columns(rows: Sequence[Sequence[str]], colour: bool = False, state_at: int = -1) -> list[str]:
+    """One long cell does not widen its column. Columns with nothing in them are left out."""
+    widths = [min(max(map(len, column)), 44) for column in zip(*rows)]
+    if not colour:
+        template = "".join(f"{{:{width}}}  " if width else "{}" for width in widths)
+        return [printable(template.format(*row).rstrip()) for row in rows]
+    return [
+        "  ".join(
+            painted(cell, colour, width) if at == state_at else printable(cell).ljust(width)
+            for at, (cell, width) in enumerate(zip(row, widths))
+            if width
+        ).rstrip()
+        for row in rows
+    ]
