@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -97,6 +98,7 @@ def in_background(work: Callable[[Callable[[str], None]], int]) -> int:
         except (VslsError, OSError) as error:
             return complain(error)
 
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it came ignored, there would be no exit code to collect
     pid = fork(child, keep=(1, 2, release))
     os.close(release)
     if os.read(released, 1):

@@ -19,7 +19,7 @@ _LOOP_VARIABLES = ("schedulerdir", "sleepsecond", "exittimeout")
 # These match commands as `_plain` leaves them: without quotes or braces.
 _MARKER = r"\$schedulerdir/+status/"
 _PARENT = re.compile(rf"! (?:\[ |test )?-[ef] {_MARKER}([^\s$/]+)_end(?![\w.-])")
-_LAUNCH = re.compile(r"(?:nohup )?(?:(?:/bin/)?(?:ba)?sh )?(?:\$schedulerdir/+job/|\./)([^\s$/]+\.sh)((?: [^&]*)?) ?&?")
+_LAUNCH = re.compile(r"(?:nohup )?(?:(?:/bin/)?(?:ba)?sh )?(?:\$schedulerdir/+job/|\./)([^\s$/]+\.sh)((?: .*?)??) ?&?")
 _REDIRECTS = re.compile(r"(?: ?(?:[012&]?>>?|<) ?(?:&[12]|[^\s&]+))* ?")
 _OWN_MARKER = rf"{_MARKER}(?:\$jobname_|master_|end_|OWN_)(?:start|end|cancel)"
 _TEST = rf"(?:! )?-[ef] (?:{_OWN_MARKER}|PARENT)|\$\w+ -(?:l[te]|g[te]|eq) \$exittimeout"

@@ -129,7 +129,8 @@ def select(jobs: Sequence[Job], patterns: Sequence[str]) -> list[int]:
     except ValueError as error:
         raise UsageError(str(error)) from None
     while nodes:
-        job = graph.jobs[at := nodes.pop()]
+        at = nodes.pop()
+        job = graph.jobs[at]
         if job.table:
             chosen.add(at)
         else:

@@ -1,0 +1,154 @@
+"""The crash harness: kill -9 somewhere, recover as a user would, and check the promises against the steps' ledger.
+
+python -m tests.crashes 1000    makes that many crashes
+"""
+
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+from tests.support import Chain, kill, until
+
+PARENTS = {"a": [], "b": ["a"], "c": ["a"], "d": ["b", "c"]}
+STEP = """#!/bin/sh
+echo "$VSLS_RUN begin $VSLS_JOB $([ -e "status/${VSLS_JOB}_start" ] || echo unclaimed)" >>ledger
+sleep "${NAP:-0}"
+[ ! -e "fail/$VSLS_JOB" ] || exit 7
+echo "$VSLS_RUN end $VSLS_JOB" >>ledger
+"""
+SCENARIOS = ("first start", "second start", "resume", "rerun", "cancel")
+
+
+class Trial:
+    def __init__(self, folder, scenario, **rig):
+        self.chain = chain = Chain(Path(folder, "chain"), Path(folder, "scratch"))
+        self.scenario = scenario
+        self.asked = Counter()  # how often the user has asked for each job again
+        self.cancelled_with = None
+        chain.rig = rig
+        chain.write("step.sh", STEP)
+        lock = {"b": ' | lock = "x"', "c": ' | lock = "x"'}
+        chain.define(" | ".join(f'[{job}] | step = "step.sh" | after = {up}{lock.get(job, "")}' for job, up in PARENTS.items()))
+        if scenario == "resume":
+            chain.write("fail/b")
+            chain.run("start", code=1)
+            (chain / "fail/b").unlink()
+            self.asked.update("b")
+        elif scenario == "cancel":
+            chain.run("hold", "b")
+            chain.run("start", "-d")
+            chain.shows("c_end")
+        elif scenario != "first start":
+            chain.run("start")
+            self.asked.update("bd" if scenario == "rerun" else "")
+        self.command = {"rerun": ["rerun", "b"]}.get(scenario, scenario.split()[-1:])
+
+    def crash_at_step(self, step, whom):
+        """False if the command has fewer steps."""
+        process = self.chain.spawn(*self.command, crash=[step, whom])
+        process.ends(None)
+        if self.scenario == "cancel":
+            self.cancelled_with = len(self.chain.lines()) if process.returncode == 0 else None
+            self.chain.run("release", "b")
+        return (self.chain.scratch / "crashed").exists()
+
+    def crash_at_random(self, rng):
+        """False if it was over too soon."""
+        chain, before = self.chain, self.chain.markers()
+        process = chain.spawn(*self.command, env={"NAP": "0.01"})
+        until(lambda: chain.markers() != before or process.poll() is not None)
+        time.sleep(rng.random() * 0.07)  # the random instant
+        pids = chain.processes()
+        if rng.random() < 0.3:
+            chain.kill_everything()
+        elif pids:
+            kill(rng.choice(pids), signal.SIGKILL)
+        process.ends(None)
+        return bool(pids)
+
+    def recover_and_check(self, how):
+        chain = self.chain
+        try:
+            chain.run(how, code=None)  # while the survivors may still be at work
+            chain.is_quiet()
+            self._check()
+            if self.cancelled_with is not None and how == "tick":
+                assert len(chain.lines()) == self.cancelled_with, "a job started after the cancel"
+            if "master_start" not in chain.markers():
+                chain.run("start")
+            elif broken := [job for job, state in chain.states().items() if state in ("lost", "failed")]:
+                self.asked.update({*broken, *("bcd" if "a" in broken else "d")})
+                chain.run("rerun", *broken)
+            else:
+                chain.run("resume")
+            assert set(chain.states().values()) == {"done"}, "stuck"
+            chain.is_quiet()
+            self._check()
+        finally:
+            chain.kill_everything()
+
+    def _check(self):
+        chain = self.chain
+        ledger = [line.split() for line in chain.lines()]
+        assert not [line for line in ledger if "unclaimed" in line], "a step ran without its claim"
+        assert [line[0] for line in ledger] == sorted(line[0] for line in ledger), "runs overlapped"
+        last, begun = {}, Counter()
+        for run, event, job in ledger:
+            if event == "begin":
+                assert all(last.get((run, up)) == "end" for up in PARENTS[job]), f"{job} began before its parents ended"
+                begun[run, job] += 1
+            last[run, job] = event
+        current = chain.marker("master_start")["run"] if "master_start" in chain.markers() else None
+        for (run, job), times in begun.items():
+            # `resume` asks for a step again that the crash made fail.
+            failed_once = "killed by signal" in (chain / f"runs/{run}/{job}.log").read_text()
+            assert times <= 1 + self.asked[job] + failed_once, f"{job} ran {times} times"
+        for job in PARENTS:
+            if current and f"{job}_end" in chain.markers():
+                assert last.get((current, job)) == "end", f"{job}_end is false"
+
+
+def trial_at_step(scenario, step, whom, how, **rig):
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Trial(folder, scenario, **rig)
+        crashed = trial.crash_at_step(step, whom)
+        trial.recover_and_check(how)
+        return crashed
+
+
+def trial_at_random(seed):
+    rng = random.Random(seed)
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Trial(folder, rng.choice(SCENARIOS[:-1]))
+        crashed = trial.crash_at_random(rng)
+        trial.recover_and_check(rng.choice(("tick", "resume", "start")))
+        return crashed
+
+
+def sweep(scenario, whom, first=1, stride=1):
+    """Returns the number of crashes."""
+    for crashes, step in enumerate(count(first, stride)):
+        how = random.Random(f"{scenario} {whom} {step}").choice(("tick", "resume", "start"))
+        try:
+            if not trial_at_step(scenario, step, whom, how):
+                return crashes
+        except AssertionError as error:
+            raise AssertionError(f"{scenario}: {whom} killed at step {step}, then {how}: {error}") from error
+    raise AssertionError("count() never ends")
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        swept = sum(pool.map(sweep, SCENARIOS * 2, ["one"] * len(SCENARIOS) + ["all"] * len(SCENARIOS)))
+        print(f"{swept} crashes, one at each filesystem step", flush=True)
+        seeds, random_crashes = count(), 0
+        while (missing := int(sys.argv[1]) - swept - random_crashes) > 0:
+            random_crashes += sum(pool.map(trial_at_random, [next(seeds) for _ in range(missing)]))
+    print(f"{random_crashes} crashes at random instants; no promise was broken")

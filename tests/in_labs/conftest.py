@@ -1,0 +1,70 @@
+"""Two hosts, each with its own name, process table and mount of one chain."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import Chain, kill, until
+
+
+class Host(Chain):
+    def __init__(self, name, mount, folder, scratch):
+        super().__init__(until(lambda: folder in fresh_listing(mount) and Path(mount, folder)), scratch)
+        self.name = name
+        init = f"hostname {name}; echo up; while :; do sleep 1000 & wait; done"
+        command = ["unshare", "--uts", "--pid", "--mount-proc", "--kill-child", "sh", "-c", init]
+        self._keeper = subprocess.Popen(command, stdout=subprocess.PIPE, env=self.environment, cwd="/")
+        self._keeper.stdout.readline()
+        namespaces = f"/proc/{self._keeper.pid}/ns"
+        entries = [f"--uts={namespaces}/uts", f"--mount={namespaces}/mnt", f"--pid={namespaces}/pid_for_children"]
+        self.prefix = ["nsenter", *entries, f"--wd={self.root}"]
+
+    def markers(self):
+        return {name for name in fresh_listing(self / "status") if name[0] != "."}
+
+    def marker(self, name):
+        fresh_listing(self / "status")
+        return super().marker(name)
+
+    def signal_all(self, number):
+        for _ in range(2):  # the second pass gets what was being forked
+            for pid in self.processes():
+                kill(pid, number)
+
+    def freeze(self):
+        self.signal_all(signal.SIGSTOP)
+
+    def thaw(self):
+        self.signal_all(signal.SIGCONT)
+
+    def is_quiet(self):
+        until(lambda: len(self.processes()) <= 3, "all but the host itself ending")
+
+
+def fresh_listing(folder):
+    try:
+        scratch = Path(folder, f".test-{os.urandom(4).hex()}")
+        scratch.touch()
+        scratch.unlink(missing_ok=True)
+        return os.listdir(folder)
+    except FileNotFoundError:
+        return []
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    """The ledger and the gates are on a local disk, so that they tell the truth whatever the mounts do."""
+    folder = f"chain-{os.urandom(4).hex()}"
+    Path(os.environ["A"], folder).mkdir()
+    for name in ("go", "fail"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "ledger").touch()
+    pair = [Host(f"host-{key.lower()}", os.environ[key], folder, tmp_path / key) for key in "AB"]
+    for host in pair:
+        host.side = tmp_path
+    yield pair
+    for host in pair:
+        host.kill_everything()

@@ -1,0 +1,243 @@
+"""Run inside the nfs, gluster and sshfs labs."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.rules import needs_rule
+from tests.support import kill, most_at_once, until
+
+LAB = os.environ.get("VSLS_TEST_LAB", "")
+SOON = "[master] | lost_after = 3 | grace = 0.2 | "
+PAIR = '[far] | GATE | host = "host-b" | [near] | GATE | host = "host-a" | [last] | NOTE | after = ["far", "near"]'
+
+
+def both_running(a, b, text=PAIR, settings=SOON, **rig):
+    master = a.define(settings + text).spawn("start", **rig)
+    b.shows("master_start")
+    guest = b.spawn("join")
+    a.began("far", "near")
+    return master, guest
+
+
+def test_check_says_that_it_is_safe(hosts):
+    assert "safe from any number of hosts" in hosts[0].define("[a]").run("check")
+
+
+def test_racing_starts_admit_one(hosts):
+    a, b = hosts
+    a.define("[a] | GATE")
+    until(lambda: b.run("check", code=None).startswith("1 job"))
+    for round in (1, 2):
+        rivals = [host.spawn("start") for host in hosts * 2]
+        until(lambda rivals=rivals: sum(rival.poll() is not None for rival in rivals) == 3)
+        a.open()
+        assert sorted(rival.ends(None) and rival.returncode for rival in rivals) == [0, 4, 4, 4]
+        assert len(a.begun()) == round
+        (a.side / "go/all").unlink()
+
+
+def test_hundreds_of_shared_jobs_each_run_once_with_clocks_an_hour_apart(hosts):
+    a, b = hosts
+    b.rig["skew"] = 3600
+    many = ' | [one] | NOTE | each = "1..100" | after = "last" | [two] | NOTE | each = "1..100" | after = "one.$VSLS_ITEM"'
+    master, guest = both_running(a, b, PAIR + many, "[master] | slots = 3 | ")
+    a.open()
+    master.ends(), guest.ends()
+    ledger = a.lines()
+    assert len(a.begun()) == len(set(a.begun())) == 203
+    assert all(ledger.index(f"end one.{item}") < ledger.index(f"begin two.{item}") for item in range(1, 101))
+    assert {job["host"] for name, job in b.status()["jobs"].items() if "." in name} == {"host-a", "host-b"}
+
+
+@pytest.mark.parametrize(("key", "most"), [('lock = "db"', 1), ('lock = "./db"', 1), ("parallel = 2", 2)])
+def test_locks_and_parallel_hold_across_hosts(hosts, key, most):
+    a, b = hosts
+    tables = "".join(f' | [on-{host}] | NOTE | each = "1..6" | after = "last" | host = "*-{host}" | {key}' for host in "ab")
+    shared = f' | [any] | NOTE | each = "1..16" | after = "last" | {key}'
+    master, guest = both_running(a, b, PAIR + (tables if most == 1 else shared), "")
+    a.open()
+    master.ends(), guest.ends()
+    assert most_at_once(a.lines()[6:]) <= most
+    assert len(a.begun()) == len(set(a.begun()))
+
+
+@needs_rule("refresh")
+def test_a_cancel_from_the_other_host_holds_in_the_last_instant(hosts, without):
+    a, b = hosts
+    a.define('[first] | NOTE | [late] | NOTE | after = "first"')
+    master = a.spawn("start", pause={"pause": "^link .*status/late_start"}, without=without)
+    a.is_paused()
+    named = b.run("cancel")
+    a.unpause()
+    master.ends(3)
+    assert "late" not in named + " ".join(a.begun())
+
+
+def test_a_run_is_steered_and_followed_from_the_other_host(hosts):
+    a, b = hosts
+    a.define('[one] | run = "echo first; sh steps/gate.sh; echo second" | [two] | GATE | after = "one" | [stuck] | GATE')
+    master = a.spawn("start")
+    a.began("one", "stuck")
+    assert b.status()["jobs"]["one"].items() >= {"state": "running", "host": "host-a"}.items()
+    follower, waiter = b.spawn("log", "one", "-f"), b.spawn("wait")
+    until(lambda: follower.text == "first\n")
+    b.run("hold", "two")
+    a.open("one")
+    assert follower.ends() == "first\nsecond\n"
+    b.run("kill", "stuck")
+    b.run("wait", "stuck", code=1)
+    assert b.states() == {"one": "done", "two": "held", "stuck": "failed"}
+    a.open()
+    b.run("rerun", "stuck")
+    b.run("release", "two")
+    master.ends(), waiter.ends()
+    assert sorted(a.begun()) == ["one", "stuck", "stuck", "two"]
+
+
+def test_status_works_for_a_user_who_may_only_read(hosts):
+    a, b = hosts
+    a.define("[one] | GATE").run("start", "-d")
+    a.began("one")
+    b.shows("one_start")
+    b.prefix += ["unshare", "--mount", "sh", "-c", 'mount -o bind,ro "$0" "$0" && cd "$0" && exec "$@"', str(b.root)]
+    assert "Read-only" in b.run("hold", code=1)
+    assert (b.status()["state"], b.states()) == ("running", {"one": "running"})
+
+
+@pytest.mark.parametrize("victim", ["guest", "master"])
+def test_when_a_host_is_killed_its_jobs_are_lost_and_the_other_finishes_the_rest(hosts, victim):
+    a, b = hosts
+    master, guest = both_running(a, b, PAIR + ' | [gate] | wait_for = "' + str(a.side) + '/go/all" | [rest] | NOTE | after = "gate"')
+    dead, survivor, process, lost = (b, a, master, "far") if victim == "guest" else (a, b, guest, "near")
+    dead.kill_everything()
+    a.open()
+    process.ends(1)
+    assert survivor.states() == {"far": "done", "near": "done", "last": "blocked", "gate": "done", "rest": "done", lost: "lost"}
+    assert len(a.begun()) == len(set(a.begun()))
+
+
+@pytest.mark.parametrize("victim", ["guest", "master"])
+@pytest.mark.parametrize("new_run", [False, True])
+def test_a_frozen_host_that_thaws_publishes_nothing_and_kills_its_step(hosts, victim, new_run):
+    a, b = hosts
+    master, guest = both_running(a, b)
+    frozen, awake, process, lost = (b, a, master, "far") if victim == "guest" else (a, b, guest, "near")
+    frozen.freeze()
+    awake.shows(f"{lost}_lost")
+    assert f"{lost} (lost" in awake.run("cancel")
+    a.open("near" if lost == "far" else "far")
+    process.ends(3)
+    if new_run:
+        awake.define("[fresh] | GATE").run("start", "-d")
+        a.began("fresh")
+    before = {name: awake.marker(name) for name in awake.markers()}
+    frozen.thaw()
+    frozen.is_quiet()
+    assert {name: awake.marker(name) for name in awake.markers()} == before
+    assert f"end {lost}" not in a.lines()
+
+
+@needs_rule("burial")
+def test_a_lost_jobs_wrapper_cannot_publish_the_outcome_it_had_ready(hosts, without):
+    a, b = hosts
+    b.rig["pause"] = {"pause": "^link .*status/far_end"}
+    both_running(a, b, without=without)
+    a.open("far")
+    b.is_paused()
+    a.shows("far_lost")
+    b.unpause()
+    until(lambda: "far_end" in a.markers() or len(b.processes()) <= 5)  # the host, and `join` under nsenter
+    assert "far_end" not in a.markers()
+
+
+def test_a_dead_masters_run_is_carried_on_by_ticks_that_are_each_too_short_to_tell(hosts):
+    a, b = hosts
+    a.define(SOON + '[one] | GATE | rerun_lost = true | [two] | NOTE | after = "one"').spawn("start")
+    a.began("one")
+    a.kill_everything()
+    a.open()
+    assert "is going" in b.run("start", code=4)
+    until(lambda: b.run("tick"))
+    assert a.begun() == ["one", "one", "two"]
+
+
+def test_ticks_racing_on_two_hosts_fire_and_send_once(hosts):
+    a, b = hosts
+    digest = f'[notify.d] | schedule = "daily 06:00" | run = "echo >>{a.side}/digests"'
+    a.define(f'[master] | schedule = "daily 06:00" | [one] | NOTE | {digest}').run("tick", now="2030-01-01T12:00+00:00")
+    until(lambda: b.run("check", code=None).startswith("1 job"))
+    for day in (2, 3):
+        for rival in [host.spawn("tick", now=f"2030-01-0{day}T06:00+00:00") for host in hosts * 2]:
+            rival.ends()
+        a.is_quiet(), b.is_quiet()
+    assert [entry["date"] for entry in b.history()] == ["2030-01-02", "2030-01-03"]
+    assert len(a.begun()) == len(a.lines(a.side / "digests")) == 2
+
+
+def test_serve_joins_a_run_that_the_other_host_leads(hosts):
+    a, b = hosts
+    a.define('[far] | NOTE | host = "host-b"')
+    until(lambda: b.run("check", code=None).startswith("1 job"))
+    b.run("serve", "-d")
+    a.run("start")
+    assert a.marker("far_end")["host"] == "host-b"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [["^listdir", "ESTALE", 3, "before"], ["^link .*near_", "ESTALE", 2, "after"], ["^link .*last_start", "ENOLCK", 1, "before"]],
+    ids=["listing", "link", "ENOLCK"],
+)
+def test_passing_errors_give_no_wrong_result(hosts, fault):
+    a, b = hosts
+    master, guest = both_running(a, b, PAIR + ' | host = "host-a"', "", fail=fault)
+    a.open()
+    master.ends(), guest.ends()
+    assert (a.scratch / "failed").exists()
+    assert sorted(a.begun()) == ["far", "last", "near"]
+
+
+def pause_server(paused):
+    if LAB.startswith("nfs"):
+        subprocess.run(["fsfreeze", "--freeze" if paused else "--unfreeze", os.environ["EXPORT"]], check=True)
+        return
+    for pid in processes_of_server():
+        kill(pid, signal.SIGSTOP if paused else signal.SIGCONT)
+
+
+def processes_of_server():
+    names = {pid: Path(f"/proc/{pid}/comm") for pid in filter(str.isdigit, os.listdir("/proc"))}
+    return [pid for pid, path in names.items() if path.exists() and path.read_text().strip() in ("sftp-server", "glusterfsd")]
+
+
+def test_a_server_that_pauses_for_longer_than_lost_after_costs_no_job(hosts):
+    a, b = hosts
+    master, guest = both_running(a, b)
+    pause_server(True)
+    time.sleep(7)  # the length of the outage
+    pause_server(False)
+    time.sleep(2)
+    a.open()
+    master.ends(), guest.ends()
+    assert sorted(a.begun()) == ["far", "last", "near"]
+
+
+@needs_rule("stall restarts the wait")
+def test_the_time_that_a_read_stalled_is_not_taken_for_the_others_silence(hosts, without):
+    a, b = hosts
+    master, guest = both_running(a, b, without=without)
+    until(lambda: a.run("status"))
+    b.freeze()
+    time.sleep(1.5)  # so that a has seen b's last beat
+    a.freeze()
+    time.sleep(4)
+    a.thaw()
+    time.sleep(1)  # a looks first
+    b.thaw()
+    a.open()
+    master.ends()

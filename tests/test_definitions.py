@@ -1,0 +1,123 @@
+import json
+
+import jsonschema
+import pytest
+import tomli
+
+from tests.support import ROOT
+
+FAULTY = """\
+[extract]
+run = "true"
+retrys = 2
+
+[load]
+step = "steps/missing.sh"
+after = "extrct"
+timeout = true
+
+[one]
+after = "two"
+
+[two]
+after = "one"
+
+["a/b"]
+run = "true"
+"""
+
+
+@pytest.mark.parametrize("command", ["start", "check"])
+def test_all_faults_are_reported_at_once_and_the_last_run_is_untouched(chain, command):
+    chain.define("[a] | NOTE").run("start")
+    before = {name: chain.marker(name) for name in chain.markers()}
+    chain.define(FAULTY).write("jobs/more.toml", "[Extract]\n")
+    text = chain.run(command, code=2)
+    for expected in (
+        'jobs/chain.toml:3: extract: unknown key "retrys", did you mean "retries"?',
+        "jobs/chain.toml:6: load: step steps/missing.sh: No such file",
+        'jobs/chain.toml:7: load: unknown parent "extrct", did you mean "extract"?',
+        "jobs/chain.toml:8: load: timeout: expected a duration",
+        "cycle: one -> two -> one",
+        "jobs/chain.toml:16: a/b: not a valid name",
+        'jobs/more.toml:1: Extract: duplicate of "extract" in jobs/chain.toml',
+    ):
+        assert expected in text
+    assert {name: chain.marker(name) for name in chain.markers()} == before
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", "no jobs"),
+        ("[a] | run = echo", "jobs/chain.toml:2: not valid TOML"),
+        ('[a] | run = "x" | step = "y"', "both step and run"),
+        ('[a] | args = "$UNSET" | step = "true"', "$UNSET is not set"),
+        ('[a] | env_file = "no.env"', "no.env: No such file"),
+        ('[a] | cwd = "nowhere"', "not a directory"),
+        ('[a] | each = "5..1"', "counts up"),
+        ('[a] | each = ["x", "x"]', '"x" twice'),
+        ('[a] | each_file = "in/*.csv"', "no file matches"),
+        ('[a] | after = "z*"', "matches no job"),
+        ('[a] | after = "a"', "cycle: a -> a"),
+        ("[a] | slots = 2", "belongs in [master]"),
+        ("[a] | [master] | slots = 0", "whole number"),
+        ('[a] | [master] | timezone = "Europe/Berln"', 'did you mean "Europe/Berlin"'),
+        ('[a] | [notify.x] | on = "fail"', "exactly one of"),
+        ('[a] | each = "1..200001"', "200,000"),
+        ('[a] | each = "1..150000" | [b] | each = "1..50001"', "200,000 jobs"),
+    ],
+)
+def test_a_fault_is_named(chain, text, expected):
+    assert expected in chain.define(text).run("start", code=2)
+    assert not chain.markers()
+
+
+def test_sizes_beyond_the_limits_are_refused(chain):
+    chain.write("jobs/a.toml", "".join(f"[j{number}]\n" for number in range(200_001)))
+    assert "200,000 jobs" in chain.run("start", code=2)
+    chain.write("jobs/a.toml", "[a]\n" + "#" * (32 << 20))
+    assert "32 MB" in chain.run("start", code=2)
+
+
+def test_a_file_as_people_save_it_means_the_same(chain):
+    chain.write("jobs/Nightly.TOML", '\ufeff\r\n[A]\r\nRun = """\r\necho one\r\necho two\r\n"""\r\n\r\n[b]\r\nAFTER = "a"\r\nWhen = "Always"')
+    chain.write("jobs/.#lock.toml", "not toml")
+    chain.run("start")
+    assert chain.log("A") == "one\ntwo\n"
+    chain.write("jobs/Nightly.TOML", "[a]".encode("utf-16"))
+    assert "save the file as UTF-8" in chain.run("start", code=2)
+
+
+def test_a_bad_env_file_is_named_by_line_and_never_quoted(chain):
+    chain.write("a.env", "A=1\n\nhunter2 oops\n")
+    text = chain.define('[a] | env_file = "a.env"').run("start", code=2)
+    assert "a.env: line 3" in text
+    assert "hunter2" not in text
+
+
+def test_init_writes_a_chain_that_runs_and_overwrites_nothing(chain):
+    chain.run("init", "new")
+    chain.run("-C", "new", "start")
+    assert "safe" in chain.run("-C", "new", "check")
+    chain.write("new/jobs/chain.toml", "[mine]")
+    chain.run("init", "new", code=2)
+    assert chain.lines("new/jobs/chain.toml") == ["[mine]"]
+
+
+def test_a_filesystem_without_hard_links_is_refused(chain):
+    chain.define("[a] | NOTE").rig["fail"] = ["^link", "EPERM", 1000, "before"]
+    assert "not safe" in chain.run("check", code=2)
+    assert "hard links" in chain.run("start", code=1)
+    assert not chain.begun()
+
+
+def test_the_schema_accepts_the_examples_and_refuses_what_check_does(chain):
+    schema = json.loads(chain.run("schema"))
+    files = [*ROOT.glob("jobs/*.toml"), *ROOT.glob("examples/*/jobs/*.toml")]
+    assert len(files) > 3
+    for file in files:
+        jsonschema.validate(tomli.loads(file.read_text()), schema)
+    for wrong in ({"a": {"retrys": 1}}, {"a": {"when": "never"}}, {"a/b": {}}, {"master": {"slots": 0}}):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(wrong, schema)

@@ -1,0 +1,222 @@
+import json
+import os
+
+import pytest
+
+from tests.support import is_alive, kill, most_at_once, until
+
+SERVICE = (
+    '[stop] | NOTE | [load] | NOTE | each = ["eu", "us"] | after = "stop" | '
+    '[restart] | NOTE | undoes = "stop" | after = "load" | [other] | NOTE | after = "stop"'
+)
+
+
+def test_retries_go_into_the_same_log(chain):
+    chain.define("[a] | retries = 3 | retry_delay = [0, 0.01] | run = 'echo try $VSLS_ATTEMPT; [ $VSLS_ATTEMPT = 3 ]'")
+    chain.run("start")
+    assert [line for line in chain.log("a").splitlines() if line.startswith("try")] == ["try 1", "try 2", "try 3"]
+    assert chain.marker("a_end")["attempts"] == "3"
+    assert "a_fail" not in chain.markers()
+
+
+def test_cancel_ends_a_retry_delay(chain):
+    master = chain.define('[a] | retries = 1 | retry_delay = "1h" | run = "echo begin a >>ledger; false"').spawn("start")
+    chain.began("a")
+    chain.run("cancel")
+    master.ends(3)
+    assert chain.begun() == ["a"]
+
+
+STUBBORN = """
+trap '' TERM
+(sleep 1000 & echo $! >>pids)
+setsid sh -c 'sleep 1000 & echo $! >>pids' &
+env -i TEST_CHAIN="$TEST_CHAIN" setsid sleep 1000 & echo $! >>pids
+echo $$ >>pids
+wait
+"""
+
+
+@pytest.mark.parametrize("how", ["timeout", "kill", "touch"])
+def test_stopping_a_job_reaches_grandchildren_setsid_children_and_those_that_ignore_term(chain, how):
+    chain.write("stubborn.sh", STUBBORN)
+    master = chain.define('[master] | grace = 0.2 | [a] | step = "stubborn.sh"' + " | timeout = 2" * (how == "timeout")).spawn("start")
+    until(lambda: len(chain.lines("pids")) == 4)
+    if how == "kill":
+        chain.run("kill", "a")
+    elif how == "touch":
+        chain.write("status/a_kill")
+    master.ends(1)
+    assert not any(map(is_alive, chain.lines("pids")))
+    assert chain.marker("a_fail")["reason"] == ("timed out after 2s" if how == "timeout" else "killed")
+
+
+def test_a_kill_spares_other_jobs_and_the_daemon_that_an_earlier_job_left_in_the_same_wrapper(chain):
+    chain.define(
+        '[master] | slots = 2 | [other] | GATE | [first] | run = "sleep 1000 & echo $! >daemon" | '
+        '[victim] | GATE | after = "first"'
+    )
+    master = chain.spawn("start")
+    chain.began("other", "victim")
+    assert chain.marker("first_start")["pid"] == chain.marker("victim_start")["pid"]
+    chain.run("kill", "victim")
+    chain.shows("victim_fail")
+    chain.open()
+    master.ends(1)
+    assert is_alive(chain.lines("daemon")[0])
+    assert chain.states()["other"] == "done"
+
+
+def test_kill_without_a_job_stops_all_and_still_cleans_up(chain):
+    master = chain.define(SERVICE.replace("[load] | NOTE", "[load] | GATE")).spawn("start")
+    chain.began("load.eu", "load.us")
+    chain.run("kill")
+    master.ends(3)
+    assert chain.states().items() >= {"load.eu": "failed", "load.us": "failed", "restart": "done"}.items()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_cleanup_neither_hides_a_failure_nor_unblocks_what_it_blocks(chain, fails):
+    chain.define(
+        '[a] | NOTE | [rescue] | NOTE | after = "a" | when = "failure" | [tell] | NOTE | after = "rescue" | '
+        '[clean] | NOTE | after = "a" | when = "always" | [next] | NOTE | after = "clean"'
+    )
+    if fails:
+        chain.write("fail/a")
+    chain.run("start", code=int(fails))
+    expected = ["failed", "done", "done", "done", "blocked"] if fails else ["done", "skipped", "skipped", "done", "done"]
+    assert list(chain.states().values()) == expected
+
+
+def test_undoes_runs_only_if_its_job_started(chain):
+    chain.define("[first] | NOTE | " + SERVICE.replace("[stop] | NOTE", '[stop] | NOTE | after = "first"'))
+    chain.write("fail/first")
+    chain.run("start", code=1)
+    assert chain.states()["restart"] == "skipped"
+    (chain / "fail/first").unlink()
+    chain.run("resume")
+    assert chain.begun().count("restart") == 1
+
+
+@pytest.mark.parametrize("command", [["resume"], ["rerun", "load.eu"], ["rerun", "load.eu", "--alone"]])
+def test_running_a_job_between_the_two_again_runs_both_and_no_other(chain, command):
+    chain.define(SERVICE).write("fail/load.eu")
+    chain.run("start", code=1)
+    (chain / "fail/load.eu").unlink()
+    (chain / "ledger").unlink()
+    chain.run(*command)
+    assert chain.begun() == ["stop", "load.eu", "restart"]
+
+
+def test_only_if_runs_skips_or_fails(chain):
+    chain.define(" | ".join(f'[exit{code}] | NOTE | only_if = "exit {code}"' for code in range(3)) + ' | [b] | NOTE | after = "exit1"')
+    chain.run("start", code=1)
+    assert chain.states() == {"exit0": "done", "exit1": "skipped", "exit2": "failed", "b": "done"}
+
+
+def test_an_item_can_follow_the_same_item_or_all(chain):
+    chain.define('[a] | GATE | each = "1..2" | [b] | NOTE | each = "1..2" | after = "a.$VSLS_ITEM" | [c] | NOTE | after = "a"')
+    master = chain.spawn("start")
+    chain.open("a.2")
+    chain.shows("b.2_end")
+    assert chain.states() == {"a.1": "running", "a.2": "done", "b.1": "waiting", "b.2": "done", "c": "waiting"}
+    chain.open()
+    master.ends()
+
+
+def test_each_file_is_expanded_when_the_run_starts(chain):
+    chain.write("in/s_a b.csv", "first")
+    chain.define("""[a] | each_file = "in/s_*.csv" | run = 'echo "$VSLS_ITEM"; cat "$VSLS_FILE"; [ -e fixed ]'""")
+    chain.run("start", code=1)
+    chain.write("in/s_later.csv")
+    chain.write("fixed")
+    chain.run("resume")
+    (name,) = chain.states()
+    assert chain.log(name).startswith("a b\nfirst")
+
+
+def test_parallel_and_locks_hold_and_take_no_slot(chain):
+    chain.define('[master] | slots = 4 | [a] | GATE | each = "1..30" | parallel = 3 | [free] | NOTE')
+    master = chain.spawn("start")
+    chain.began("a.1", "a.2", "a.3")
+    chain.shows("free_end")
+    assert chain.reason("a.30") == "waiting for one of 3 parallel places"
+    chain.open()
+    master.ends()
+    assert most_at_once(line for line in chain.lines() if "free" not in line) == 3
+
+
+def test_locks_taken_in_opposite_orders_do_not_deadlock(chain):
+    chain.define('[a] | NOTE | each = "1..20" | lock = ["x", "y"] | [b] | NOTE | each = "1..20" | lock = ["y", "x"]')
+    chain.run("start")
+    assert most_at_once(chain.lines()) == 1
+
+
+@pytest.mark.parametrize("release", ["ends", "dies"])
+def test_two_chains_respect_each_others_lock_and_none_is_left_to_clear(make_chain, tmp_path, release):
+    one, two = make_chain("one"), make_chain("two")
+    one.define(f'[a] | GATE | lock = "{tmp_path}/db.lock"').spawn("start")
+    one.began("a")
+    waiter = two.define('[b] | NOTE | lock = "../db.lock"').spawn("start")
+    two.shows("master_start")
+    assert f"held by a of {one.root}" in two.reason("b")
+    assert not two.begun()
+    one.open() if release == "ends" else one.kill_everything()
+    waiter.ends()
+
+
+def test_a_step_that_outlives_its_wrapper_still_holds_its_lock(chain):
+    master = chain.define('[a] | GATE | lock = "db" | [go] | GATE | [b] | NOTE | lock = "db" | after = "go"').spawn("start")
+    chain.began("a")
+    kill(chain.marker("a_start")["pid"])
+    chain.open("go")
+    until(lambda: "held by a" in chain.reason("b"))
+    chain.open()
+    master.ends(1)
+    assert chain.lines().index("end a") < chain.lines().index("begin b")
+
+
+def test_waiting_for_a_file_takes_no_slot(chain):
+    master = chain.define('[master] | slots = 1 | [a] | NOTE | wait_for = "in/*.csv" | [b] | NOTE').spawn("start")
+    chain.shows("b_end")
+    assert chain.reason("a") == "waiting for file in/*.csv"
+    chain.write("in/x.csv")
+    master.ends()
+
+
+def test_a_half_written_file_is_not_taken_as_ready(chain):
+    chain.define(
+        '[writer] | run = "for n in $(seq 30); do echo $n >>data; sleep 0.05; done" | '
+        '[a] | run = "wc -l <data" | wait_for = "data" | wait_stable = 1.2'
+    ).run("start")
+    assert chain.log("a") == "30\n"
+
+
+def test_a_file_that_never_comes_fails_the_job(chain):
+    chain.define('[a] | NOTE | wait_for = "never" | wait_timeout = 0.1').run("start", code=1)
+    assert "waiting for never" in chain.marker("a_fail")["reason"]
+    assert not chain.begun()
+
+
+def test_only_and_skip_leave_jobs_out_and_a_dry_run_changes_nothing(chain):
+    chain.define('[a] | NOTE | [b] | NOTE | after = "a" | [c] | NOTE | after = "b"')
+    plan = chain.run("start", "-n", "--skip", "b")
+    assert sorted(line.split()[1:3] for line in plan.splitlines()[:3]) == [["run", "a"], ["run", "c"], ["skip", "b"]]
+    assert sorted(os.listdir(chain.root)) == ["jobs", "steps"]
+    chain.run("start", "--skip", "b")
+    chain.run("start", "--only", "b")
+    assert chain.begun() == ["a", "c", "b"]
+    assert [entry["whole"] for entry in chain.history()] == [False, False]
+    chain.run("start", "--only", "nothing", code=2)
+
+
+def test_keep_prunes_even_read_only_folders_but_never_the_live_run_or_the_history(chain):
+    chain.define("[master] | keep = 2 | [a] | run = 'mkdir -p runs/$VSLS_RUN/x/y; chmod 500 runs/$VSLS_RUN/x'")
+    for _ in range(4):
+        chain.run("start")
+    ids = [entry["run"] for entry in chain.history()]
+    assert len(ids) == 4
+    assert sorted(os.listdir(chain / "runs")) == [*ids[2:], "latest"]
+    assert [row["run"] for row in json.loads(chain.run("history", "a", "--json"))] == ids[2:]
+    chain.define('[master] | keep = "1s" | [a] | NOTE').run("start", skew=3600)
+    assert sorted(os.listdir(chain / "runs")) == [chain.status()["run"], "latest"]

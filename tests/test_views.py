@@ -1,0 +1,162 @@
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support import VSLS, on_terminal, read_terminal, require, until
+from vsls.cli.commands import COMMANDS
+
+DIAMOND = '[a] | [end] | after = "a" | each = ["x", "y"] | [c] | after = "a" | [d] | after = ["end", "c"] | when = "always"'
+
+
+def test_status_says_why_each_job_is_not_running_and_failures_come_first(chain):
+    chain.define(
+        '[master] | slots = 2 | [bad] | run = "exit 3" | [blocked] | after = "bad" | [busy] | GATE | lock = "db" | '
+        '[child] | after = "busy" | [locked] | lock = "db" | [file] | wait_for = "in.csv" | [held] | '
+        '[far] | host = "nowhere*" | [busy2] | GATE | [crowded]'
+    )
+    chain.run("hold", "held")
+    chain.run("start", "-d")
+    chain.began("busy", "busy2")
+    reasons = {name: job["reason"] for name, job in chain.status()["jobs"].items()}
+    for job, expected in {
+        "bad": "exit 3",
+        "blocked": "bad failed",
+        "child": "waiting for busy (running)",
+        "locked": "lock db (held by busy",
+        "file": "file in.csv",
+        "held": "held_hold",
+        "far": "nowhere*",
+        "crowded": "a slot",
+    }.items():
+        assert expected in reasons[job]
+    assert chain.run("status").splitlines()[1].split()[:2] == ["failed", "bad"]
+
+
+def test_a_big_fan_out_folds_into_a_line_unless_it_is_named(chain):
+    chain.define('[a] | NOTE | each = "1..300"').write("fail/a.77")
+    chain.run("start", code=1)
+    lines = chain.run("status").splitlines()
+    assert len(lines) == 4
+    assert "a.77" in lines[1]
+    assert "299 of 300" in lines[2]
+    assert len(chain.run("status", "a").splitlines()) > 300
+
+
+def test_a_failed_run_ends_with_the_last_lines_and_the_command_that_resumes(chain):
+    text = chain.define('[a] | run = "seq 100; false"').run("-C", chain.root, "start", code=1)
+    assert "  | 100\n" in text
+    assert "  | 50\n" not in text
+    assert text.endswith(f"vsls -C {chain.root} resume\n")
+
+
+@pytest.mark.parametrize("command", ["start", "status", "history"])
+def test_colour_is_for_terminals_only_and_respects_no_color(chain, command):
+    chain.define("[a] | NOTE").run("start")
+
+    def is_coloured(**env):
+        process, terminal = on_terminal(chain, command, env=env)
+        text = read_terminal(terminal)
+        assert process.wait() == 0
+        return bool(re.search(r"\x1b\[[0-9;]+m", text))
+
+    assert is_coloured()
+    assert not is_coloured(NO_COLOR="1")
+    assert not re.search(r"[\x1b\r]", chain.run(command))
+
+
+def test_the_live_line_estimates_the_time_left_from_earlier_runs(chain):
+    chain.define("[a] | GATE").write("fail/a")
+    chain.open()
+    chain.run("start", skew=-600, code=1)
+    (chain / "fail/a").unlink()
+    chain.run("resume")  # which makes a good run of ten minutes
+    (chain / "go/all").unlink()
+    master, terminal = on_terminal(chain, "start")
+    assert re.search(r"0/1 .*about (10m|9m)\S* left +running a", read_terminal(terminal, "running a"))
+    chain.open()
+    assert master.wait() == 0
+
+
+def test_watch_and_log_follow_until_the_end(chain):
+    chain.define('[a] | run = "echo one; sh steps/gate.sh; echo two"').run("start", "-d")
+    watcher, terminal = on_terminal(chain, "status", "--watch")
+    follower = chain.spawn("log", "a", "-f")
+    assert "running" in read_terminal(terminal, "running")
+    until(lambda: follower.text == "one\n")
+    chain.open()
+    assert follower.ends() == "one\ntwo\n"
+    assert "1 done" in read_terminal(terminal)
+    assert watcher.wait() == 0
+
+
+def test_a_log_cannot_steer_a_terminal(chain):
+    chain.define("[a] | run = 'printf \"\\033]0;title\\a\\033[31mred\"'").run("start")
+    process, terminal = on_terminal(chain, "log", "a")
+    assert read_terminal(terminal) == "\\x1b]0;title\\x07\x1b[31mred\x1b[0m"
+    assert process.wait() == 0
+
+
+def test_graph_as_text_and_mermaid(chain):
+    assert chain.define(DIAMOND).run("graph").splitlines() == [
+        "1  a",
+        "2  end (2 items)  after a",
+        "   c              after a",
+        "3  d              after end, c (always)",
+    ]
+    assert {'  n1["end (2 items)"]', "  n0 --> n1", "  n2 -. always .-> n3"} <= set(chain.run("graph", "--mermaid").splitlines())
+
+
+def test_graphviz_reads_the_dot_graph(chain):
+    require(shutil.which("dot"), "graphviz")
+    laid_out = subprocess.check_output(["dot", "-Tplain"], input=chain.define(DIAMOND).run("graph", "--dot"), text=True)
+    assert sorted(re.findall(r"edge (\w+) (\w+)", laid_out)) == [("a", "c"), ("a", "end"), ("c", "d"), ("end", "d")]
+
+
+def test_help_fits_a_screen_and_each_command_has_an_example(chain):
+    overview = chain.run("--help")
+    assert len(overview.splitlines()) <= 23
+    assert max(map(len, overview.splitlines())) <= 80
+    assert re.findall(r"(?m)^  (\w+) ", overview)[:3] == ["start", "cancel", "status"]
+    for name in COMMANDS:
+        assert re.search(rf"\b{name}\b", overview)
+        assert re.search(rf"example:\n  .*vsls.* {name}\b", chain.run(name, "--help"))
+    assert 'did you mean "status"' in chain.run("staus", code=2)
+    assert re.fullmatch(r"vsls [0-9.]+\n", chain.run("--version"))
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [("st", "start status"), ("rerun e", "end"), ("log end.", "end.x end.y"), ("start --s", "--skip --slots"), ("-C . start --only c", "c")],
+)
+def test_bash_completes_commands_flags_and_job_names(chain, words, expected):
+    script = f'eval "$(vsls completion)"; COMP_WORDS=(vsls {words}); COMP_CWORD={len(words.split())}; _vsls vsls; echo ${{COMPREPLY[*]}}'
+    shown = subprocess.check_output(["bash", "-c", script], cwd=chain.define(DIAMOND).root, env=chain.environment, text=True)
+    assert shown.strip() == expected
+
+
+def test_zsh_completes_job_names(chain):
+    require(shutil.which("zsh"), "zsh")
+    script = 'compdef() { }; compadd() { echo $@[2,-1] }; eval "$(vsls completion zsh)"; words=(vsls kill ""); CURRENT=3; _vsls'
+    shown = subprocess.check_output(["zsh", "-fc", script], cwd=chain.define(DIAMOND).root, env=chain.environment, text=True)
+    assert shown.split() == ["a", "c", "d", "end"]
+
+
+@pytest.mark.parametrize(
+    ("command", "absent"),
+    [
+        ("start", "smtplib ssl email subprocess cronsim dotenv zoneinfo vsls.running.events vsls.running.slurm"),
+        ("status", "tomli subprocess signal vsls.running"),
+        ("cancel", "tomli subprocess signal vsls.running.master"),
+        ("tick", "tomli subprocess signal vsls.running"),
+    ],
+)
+def test_a_command_imports_only_what_it_uses(chain, command, absent):
+    chain.define("[a] | NOTE").run("start")
+    chain.run("tick")
+    environment = {**chain.environment, "PYTHONPROFILEIMPORTTIME": "1"}
+    report = subprocess.run([*VSLS, command], cwd=chain.root, env=environment, capture_output=True, text=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "vsls.disk.chain" in imported
+    assert not imported & set(absent.split())
