@@ -1,23 +1,20 @@
+import shutil
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support", "tests.rules", "tests.crashes")
 
-
-@pytest.fixture
-def make_chain(tmp_path):
-    from tests.support import Chain
-
-    chains = []
-
-    def make(name="chain"):
-        chains.append(Chain(tmp_path / name, tmp_path / f"scratch-{len(chains)}"))
-        return chains[-1]
-
-    yield make
-    for chain in chains:
-        chain.kill_everything()
+from tests.support import ROOT, Chain, call, require  # noqa: E402
 
 
 @pytest.fixture
-def chain(make_chain):
-    return make_chain()
+def checkout(tmp_path):
+    """The working tree as a repository of its own."""
+    require((ROOT / ".git").exists(), "a git checkout")
+    for name in call("git", "ls-files", "-co", "--exclude-standard", "-z", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
+            (tmp_path / "checkout" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, tmp_path / "checkout" / name)
+    for command in ("init -q", "add -A", "-c user.name=test -c user.email=test@example.org commit -qm test"):
+        call("git", *command.split(), cwd=tmp_path / "checkout")
+    return tmp_path / "checkout"

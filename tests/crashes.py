@@ -35,7 +35,9 @@ class Trial:
         chain.rig = rig
         chain.write("step.sh", STEP)
         lock = {"b": ' | lock = "x"', "c": ' | lock = "x"'}
-        chain.define(" | ".join(f'[{job}] | step = "step.sh" | after = {up}{lock.get(job, "")}' for job, up in PARENTS.items()))
+        chain.define(
+            " | ".join(f'[{job}] | step = "step.sh" | after = {up}{lock.get(job, "")}' for job, up in PARENTS.items())
+        )
         if scenario == "resume":
             chain.write("fail/b")
             chain.run("start", code=1)

@@ -26,7 +26,9 @@ class MailServer(Controller):
         self.mails, self.logins = [], []
         self.listener = socket.create_server(("127.0.0.1", 0))
         port = self.listener.getsockname()[1]
-        super().__init__(self, "127.0.0.1", port, authenticator=self.log_in, auth_require_tls=False, ready_timeout=60, **options)
+        super().__init__(
+            self, "127.0.0.1", port, authenticator=self.log_in, auth_require_tls=False, ready_timeout=60, **options
+        )
 
     def _create_server(self):
         return self.loop.create_server(self._factory_invoker, sock=self.listener, ssl=self.ssl_context)

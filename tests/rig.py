@@ -16,7 +16,6 @@ import json
 import os
 import re
 import signal
-import sys
 import time
 from contextlib import suppress
 from datetime import datetime

@@ -12,14 +12,26 @@ WITHOUT = {
     "bell": [["vsls.running.wrapper", "self.requests.bell() == order.bell and ", ""]],
     "fence": [["vsls.running.lifecycle", "fence(files, chain.run(state.run.id).live)", "pass"]],
     "burial": [["vsls.disk.liveness", 'fence(files, f"{drafts}/{owner.name}")', "pass"]],
-    "removal after rename": [["vsls.disk.drafts", "            files.remove_tree(folder + FENCED)\n", "            return\n"]],
+    "removal after rename": [
+        ["vsls.disk.drafts", "            files.remove_tree(folder + FENCED)\n", "            return\n"]
+    ],
     "second listing": [["vsls.disk.locks", "or max(map(generation_of, names), default=0) != mine", ""]],
     "master_start first": [["vsls.running.lifecycle", "for name in reversed(names):", "for name in sorted(names):"]],
     "request last": [
-        ["vsls.running.master", "        self.alerts.collect(self.drafts)\n", "        requests.remove(self.drafts, self.view.pending)\n"]
+        [
+            "vsls.running.master",
+            "        self.alerts.collect(self.drafts)\n",
+            "        requests.remove(self.drafts, self.view.pending)\n",
+        ]
     ],
     "events before moving": [["vsls.running.lifecycle", "        mastery.alerts.collect(drafts)\n", ""]],
-    "frozen batch": [["vsls.running.courier", "record.update(drafts, partial(_freeze, chain, name))", "_freeze(chain, name, record.read()[1])"]],
+    "frozen batch": [
+        [
+            "vsls.running.courier",
+            "record.update(drafts, partial(_freeze, chain, name))",
+            "_freeze(chain, name, record.read()[1])",
+        ]
+    ],
     "firing recorded": [["vsls.running.lifecycle", "History(chain, state).add_run(drafts, state, final=True)", "pass"]],
     "refresh": [["vsls.disk.files", "self.shared = filesystem_of(path) not in LOCAL_KINDS", "self.shared = False"]],
     "stall restarts the wait": [["vsls.disk.liveness", "or stalled else", "else"]],
@@ -28,8 +40,10 @@ WITHOUT = {
 }
 
 
-def needs_rule(rule):
+def needs_rule(rule, needed_here=True):
     """Runs the test twice: it must pass, and must fail once the rule is taken out."""
+    if not needed_here:
+        return pytest.mark.parametrize("without", [[]], ids=["holds"])
 
     def decorate(test):
         @functools.wraps(test)

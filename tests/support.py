@@ -41,6 +41,12 @@ def until(condition, what=""):
     return value
 
 
+def call(*command, **options):
+    return subprocess.run(
+        command, check=True, text=True, stdout=subprocess.PIPE, **{"env": ENVIRONMENT, **options}
+    ).stdout
+
+
 def require(condition, what):
     if not condition:
         (pytest.fail if os.environ.get("VSLS_TEST_NO_SKIPS") else pytest.skip)(f"needs {what}")
@@ -165,10 +171,11 @@ class Chain:
 
     def kill_everything(self):
         while pids := self.processes():
-            for pid in pids:
-                kill(pid, signal.SIGSTOP)
-            for pid in pids:
-                kill(pid)
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for pid in pids:
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, number)
+            until(lambda: not any(map(is_alive, pids)))
 
     def is_quiet(self):
         until(lambda: not self.processes(), "the last process ending")

@@ -81,7 +81,10 @@ def test_sizes_beyond_the_limits_are_refused(chain):
 
 
 def test_a_file_as_people_save_it_means_the_same(chain):
-    chain.write("jobs/Nightly.TOML", '\ufeff\r\n[A]\r\nRun = """\r\necho one\r\necho two\r\n"""\r\n\r\n[b]\r\nAFTER = "a"\r\nWhen = "Always"')
+    chain.write(
+        "jobs/Nightly.TOML",
+        '\ufeff\r\n[A]\r\nRun = """\r\necho one\r\necho two\r\n"""\r\n\r\n[b]\r\nAFTER = "a"\r\nWhen = "Always"',
+    )
     chain.write("jobs/.#lock.toml", "not toml")
     chain.run("start")
     assert chain.log("A") == "one\ntwo\n"

@@ -6,17 +6,13 @@ import zipfile
 
 import pytest
 
-from tests.support import ENVIRONMENT, ROOT, Process, require, until
+from tests.support import ROOT, Process, call, require, until
 from tools.build_zipapp import interpreters
 
 EVERYTHING = (
     '[master] | schedule = "0 6 * * *" | timezone = "Europe/Berlin" | [notify.x] | on = "ok" | run = "cat >told" | '
     '[a] | NOTE | env_file = "a.env" | [b] | NOTE | each = ["x y", "z"] | after = "a" | lock = "db"'
 )
-
-
-def call(*command, **options):
-    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE, **{"env": ENVIRONMENT, **options}).stdout
 
 
 def build_zipapp(target):
@@ -27,19 +23,6 @@ def build_zipapp(target):
 @pytest.fixture(scope="session")
 def zipapp(tmp_path_factory):
     return build_zipapp(tmp_path_factory.mktemp("dist") / "vsls.pyz")
-
-
-@pytest.fixture
-def checkout(tmp_path):
-    """The working tree as a repository of its own."""
-    require((ROOT / ".git").exists(), "a git checkout")
-    for name in call("git", "ls-files", "-co", "--exclude-standard", "-z", cwd=ROOT).split("\0"):
-        if (ROOT / name).is_file():
-            (tmp_path / "checkout" / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, tmp_path / "checkout" / name)
-    for command in ("init -q", "add -A", "-c user.name=test -c user.email=test@example.org commit -qm test"):
-        call("git", *command.split(), cwd=tmp_path / "checkout")
-    return tmp_path / "checkout"
 
 
 def python(minor):
@@ -83,7 +66,12 @@ def test_an_old_python_hands_over_or_says_what_is_needed(zipapp, tmp_path):
 
 def test_serve_survives_its_zipapp_being_overwritten(chain, zipapp):
     copy = shutil.copy(zipapp, chain.define("[a] | NOTE").scratch)
-    Process([sys.executable, "-IS", copy, "serve", "-d"], chain.scratch / "out", cwd=chain.root, env={**chain.environment, "PYTHONTZPATH": ""}).ends()
+    Process(
+        [sys.executable, "-IS", copy, "serve", "-d"],
+        chain.scratch / "out",
+        cwd=chain.root,
+        env={**chain.environment, "PYTHONTZPATH": ""},
+    ).ends()
     with open(copy, "wb") as file:
         file.write(b"no longer a zip")
     chain.write("a.env", "A=1")
@@ -97,9 +85,11 @@ def test_the_zipapp_runs_as_a_user_with_no_home_on_a_noexec_mount_and_writes_onl
     chain.define(EVERYTHING + ' | [c] | step = "program"').write("a.env")
     shutil.copy("/bin/true", chain / "program")
     script = """
-        mount -t tmpfs -o noexec none /mnt && cp -r "$1" /mnt/chain && cp "$2" /mnt/vsls.pyz && chown -R 54321 /mnt/chain
+        mount -t tmpfs -o noexec none /mnt && cp -r "$1" /mnt/chain && cp "$2" /mnt/vsls.pyz
+        chown -R 54321 /mnt/chain
         for folder in /tmp /var/tmp /dev/shm; do mount -t tmpfs none $folder; done
-        cd / && setpriv --reuid 54321 --regid 54321 --clear-groups env -i /usr/bin/python3 -IS /mnt/vsls.pyz -C /mnt/chain start
+        cd / && setpriv --reuid 54321 --regid 54321 --clear-groups \
+            env -i /usr/bin/python3 -IS /mnt/vsls.pyz -C /mnt/chain start
         echo elsewhere: $(find /mnt /tmp /var/tmp /dev/shm -user 54321 ! -path '/mnt/chain*')
     """
     shown = call("unshare", "--mount", "sh", "-ec", script, "-", chain.root, zipapp)
@@ -119,8 +109,3 @@ def test_installed_outside_the_checkout_init_and_start_work(checkout, tmp_path, 
     call(tmp_path / "venv/bin/vsls", "init", "new", cwd=tmp_path)
     assert "ok after" in call(tmp_path / "venv/bin/vsls", "start", cwd=tmp_path / "new")
     assert "2 done" in call(tmp_path / "venv/bin/python", "-m", "vsls", "status", cwd=tmp_path / "new")
-
-
-def test_make_run_works_on_a_fresh_clone_and_leaves_git_clean(checkout):
-    assert "job3_end" in call("make", "run", cwd=checkout, env=os.environ)
-    assert call("git", "status", "--porcelain", cwd=checkout) == ""

@@ -34,12 +34,16 @@ def old(make_chain):
         tree.write(f"step/{name}.sh", STEP)
     launches = "".join(f"nohup ${{schedulerdir}}/job/{name}.sh >/dev/null 2>&1 &\n" for name in (*graph, "end"))
     tree.write("job/chain.sh", f"#!/bin/bash\n{launches}# nohup ${{schedulerdir}}/job/retired.sh &\n")
-    tree.write("job/end.sh", f'while {waits_for("three")}; do sleep 1; done\ntouch "${{schedulerdir}}/status/master_end"\n')
+    tree.write(
+        "job/end.sh", f'while {waits_for("three")}; do sleep 1; done\ntouch "${{schedulerdir}}/status/master_end"\n'
+    )
     tree.write("job/master.sh", "exittimeout=720\nsleepsecond=5\n")
     return tree
 
 
-@pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")], ids=["clean", "BOM and CRLF"])
+@pytest.mark.parametrize(
+    "saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")], ids=["clean", "BOM and CRLF"]
+)
 def test_an_imported_tree_runs_its_steps_as_before(chain, old, saved):
     for script in (old / "job").iterdir():
         script.write_bytes(saved(script.read_text()).encode())
@@ -56,12 +60,18 @@ def test_an_imported_tree_runs_its_steps_as_before(chain, old, saved):
 
 
 def test_lines_that_cannot_be_carried_over_are_named_and_never_run(chain, old):
-    extra = 'export DB=prod\nSTAMP=$(touch ran)\nulimit -v 1000'
+    extra = "export DB=prod\nSTAMP=$(touch ran)\nulimit -v 1000"
     old.write("job/one.sh", JOB.format(name="one", tests=waits_for("partner"), extra=extra))
     old.write("job/retired.sh")
     old.write("job/chain.sh", (old / "job/chain.sh").read_text() + "mail -s started root\n")
     text = chain.run("import", old.root)
-    for expected in ("job/one.sh:6: not carried over: STAMP=", "job/one.sh:7:", "job/chain.sh:8:", "job/retired.sh", "partner_end"):
+    for expected in (
+        "job/one.sh:6: not carried over: STAMP=",
+        "job/one.sh:7:",
+        "job/chain.sh:8:",
+        "job/retired.sh",
+        "partner_end",
+    ):
         assert expected in text
     assert not list(chain.root.parent.rglob("ran"))
     old.write("status/partner_end")

@@ -39,11 +39,16 @@ def settled(chain, *words, time=None, code=None):
 
 def mail_to(chain, address, jobs=FAILS, password="hunter2"):
     chain.write("secrets.env", f"SMTP={address}\nVSLS_SMTP_PASSWORD={password}\n")
-    chain.define(f'[master.defaults] | env_file = "secrets.env" | [notify.m] | mail = "ops@example.org" | smtp = "$SMTP" | {jobs}')
+    chain.define(
+        f'[master.defaults] | env_file = "secrets.env" | '
+        f'[notify.m] | mail = "ops@example.org" | smtp = "$SMTP" | {jobs}'
+    )
 
 
 def assert_kept_secret(chain, secret):
-    shown = "".join(chain.run(*words, code=None) for words in (["status"], ["status", "--json"], ["report"], ["check", "--notify"]))
+    shown = "".join(
+        chain.run(*words, code=None) for words in (["status"], ["status", "--json"], ["report"], ["check", "--notify"])
+    )
     assert secret not in shown
     for path in chain.root.rglob("*"):
         assert not path.is_file() or path.name == "secrets.env" or secret.encode() not in path.read_bytes(), path
@@ -92,7 +97,10 @@ def test_no_password_crosses_a_plain_or_unverified_connection(chain, serve, tls,
 
 def test_a_log_cannot_add_a_header_and_binary_or_huge_lines_are_made_safe(chain, serve):
     server = serve(MailServer())
-    chain.write("noisy.sh", r"printf '\nBcc: x@example.org\r\n.\r\n\0\377\033]0;x\a\n'; head -c 100000 /dev/zero|tr '\0' x; exit 1")
+    chain.write(
+        "noisy.sh",
+        r"printf '\nBcc: x@example.org\r\n.\r\n\0\377\033]0;x\a\n'; head -c 100000 /dev/zero|tr '\0' x; exit 1",
+    )
     mail_to(chain, f"smtp://127.0.0.1:{server.port}", '[a] | step = "noisy.sh" | each = "x\\nBcc: y@example.org"')
     settled(chain, "start")
     ((recipients, mail),) = server.mails
@@ -110,7 +118,10 @@ def test_without_smtp_mail_goes_to_sendmail(chain):
 
 
 def test_a_command_gets_the_text_on_its_input_and_no_shell_sees_it(chain):
-    chain.define("[notify.c] | run = 'echo $VSLS_EVENT $VSLS_DATE >told; cat >>told' | [a] | run = \"echo '$(touch pwned)'; false\"")
+    chain.define(
+        "[notify.c] | run = 'echo $VSLS_EVENT $VSLS_DATE >told; cat >>told' | "
+        "[a] | run = \"echo '$(touch pwned)'; false\""
+    )
     settled(chain, "start", time="01-01T06:00")
     assert chain.lines("told")[0] == "fail 2030-01-01"
     assert "  | $(touch pwned)" in chain.lines("told")
@@ -140,7 +151,9 @@ def test_a_message_that_was_not_accepted_is_sent_later_under_the_same_id(chain, 
 
 def test_a_receiver_that_hangs_delays_no_job_nor_the_exit_nor_another_notifier(chain, web):
     web.answer = None
-    chain.define(HOOK + 'timeout = "1h" | [notify.c] | run = "cat >told" | ' + FAILS + ' | [a] | GATE | [b] | NOTE | after = "a"')
+    chain.define(
+        HOOK + 'timeout = "1h" | [notify.c] | run = "cat >told" | ' + FAILS + ' | [a] | GATE | [b] | NOTE | after = "a"'
+    )
     master = chain.spawn("start")
     until(lambda: web.seen and chain.lines("told"))
     chain.open()

@@ -20,7 +20,9 @@ def test_retries_go_into_the_same_log(chain):
 
 
 def test_cancel_ends_a_retry_delay(chain):
-    master = chain.define('[a] | retries = 1 | retry_delay = "1h" | run = "echo begin a >>ledger; false"').spawn("start")
+    master = chain.define('[a] | retries = 1 | retry_delay = "1h" | run = "echo begin a >>ledger; false"').spawn(
+        "start"
+    )
     chain.began("a")
     chain.run("cancel")
     master.ends(3)
@@ -40,7 +42,9 @@ wait
 @pytest.mark.parametrize("how", ["timeout", "kill", "touch"])
 def test_stopping_a_job_reaches_grandchildren_setsid_children_and_those_that_ignore_term(chain, how):
     chain.write("stubborn.sh", STUBBORN)
-    master = chain.define('[master] | grace = 0.2 | [a] | step = "stubborn.sh"' + " | timeout = 2" * (how == "timeout")).spawn("start")
+    master = chain.define(
+        '[master] | grace = 0.2 | [a] | step = "stubborn.sh"' + " | timeout = 2" * (how == "timeout")
+    ).spawn("start")
     until(lambda: len(chain.lines("pids")) == 4)
     if how == "kill":
         chain.run("kill", "a")
@@ -84,7 +88,9 @@ def test_cleanup_neither_hides_a_failure_nor_unblocks_what_it_blocks(chain, fail
     if fails:
         chain.write("fail/a")
     chain.run("start", code=int(fails))
-    expected = ["failed", "done", "done", "done", "blocked"] if fails else ["done", "skipped", "skipped", "done", "done"]
+    expected = (
+        ["failed", "done", "done", "done", "blocked"] if fails else ["done", "skipped", "skipped", "done", "done"]
+    )
     assert list(chain.states().values()) == expected
 
 
@@ -109,13 +115,18 @@ def test_running_a_job_between_the_two_again_runs_both_and_no_other(chain, comma
 
 
 def test_only_if_runs_skips_or_fails(chain):
-    chain.define(" | ".join(f'[exit{code}] | NOTE | only_if = "exit {code}"' for code in range(3)) + ' | [b] | NOTE | after = "exit1"')
+    chain.define(
+        " | ".join(f'[exit{code}] | NOTE | only_if = "exit {code}"' for code in range(3))
+        + ' | [b] | NOTE | after = "exit1"'
+    )
     chain.run("start", code=1)
     assert chain.states() == {"exit0": "done", "exit1": "skipped", "exit2": "failed", "b": "done"}
 
 
 def test_an_item_can_follow_the_same_item_or_all(chain):
-    chain.define('[a] | GATE | each = "1..2" | [b] | NOTE | each = "1..2" | after = "a.$VSLS_ITEM" | [c] | NOTE | after = "a"')
+    chain.define(
+        '[a] | GATE | each = "1..2" | [b] | NOTE | each = "1..2" | after = "a.$VSLS_ITEM" | [c] | NOTE | after = "a"'
+    )
     master = chain.spawn("start")
     chain.open("a.2")
     chain.shows("b.2_end")
@@ -166,7 +177,9 @@ def test_two_chains_respect_each_others_lock_and_none_is_left_to_clear(make_chai
 
 
 def test_a_step_that_outlives_its_wrapper_still_holds_its_lock(chain):
-    master = chain.define('[a] | GATE | lock = "db" | [go] | GATE | [b] | NOTE | lock = "db" | after = "go"').spawn("start")
+    master = chain.define('[a] | GATE | lock = "db" | [go] | GATE | [b] | NOTE | lock = "db" | after = "go"').spawn(
+        "start"
+    )
     chain.began("a")
     kill(chain.marker("a_start")["pid"])
     chain.open("go")

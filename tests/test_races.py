@@ -53,7 +53,13 @@ def test_a_rerun_of_the_parent_between_the_decision_and_the_claim_holds_the_chil
     chain.spawn("rerun", "a", "--alone")
     until(lambda: len(chain.begun()) == 2)
     chain.unpause()
-    until(lambda: "b" in chain.begun() or not list(chain.root.glob("runs/latest/.live/drafts/*/[0-9]*")) and "b_start" not in chain.markers())
+    until(
+        lambda: (
+            "b" in chain.begun()
+            or not list(chain.root.glob("runs/latest/.live/drafts/*/[0-9]*"))
+            and "b_start" not in chain.markers()
+        )
+    )
     chain.open()
     chain.run("wait")
     assert chain.lines() == ["begin a", "end a", "begin a", "end a", "begin b", "end b"]

@@ -179,7 +179,10 @@ def test_a_damaged_file_gives_no_traceback_and_repeats_no_job(make_chain, damage
         if damage == "folder":
             (chain / file).mkdir()
         else:
-            chain.write(file, {"empty": b"", "noise": random.Random(1).randbytes(300), "half": content[: len(content) // 2]}[damage])
+            chain.write(
+                file,
+                {"empty": b"", "noise": random.Random(1).randbytes(300), "half": content[: len(content) // 2]}[damage],
+            )
         chain.run("status")
         chain.run("tick", code=None)
         assert chain.begun() in (["done", "a", "b"], ["done", "a"] if file.name == "parameters" else None), file

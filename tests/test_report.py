@@ -27,14 +27,22 @@ def in_chromium(chain, *flags):
     page = (chain / "report.html").read_text()
     assert not re.search(r"(src|href)=[\"']|url\((?!#)|@import|<script", page)
     chain.write("probed.html", re.sub("<meta http-equiv[^>]*>", PROBE, page))
-    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-    command = ["chromium", *quiet.split(), *["--no-sandbox"] * (os.geteuid() == 0), f"--user-data-dir={chain.scratch}/profile"]
-    dom = subprocess.run([*command, *flags, "--dump-dom", chain / "probed.html"], capture_output=True, text=True, timeout=120).stdout
+    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    quiet += " --disable-component-update --disable-sync"
+    command = [
+        "chromium",
+        *quiet.split(),
+        *["--no-sandbox"] * (os.geteuid() == 0),
+        f"--user-data-dir={chain.scratch}/profile",
+    ]
+    dom = subprocess.run(
+        [*command, *flags, "--dump-dom", chain / "probed.html"], capture_output=True, text=True, timeout=120
+    ).stdout
     return json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.S)[1]))
 
 
 def test_markup_in_a_log_or_item_stays_text(chain):
-    chain.define(f"[a] | each = \"{MARKUP}\" | run = 'echo \"log:$VSLS_ITEM\"; false'").run("start", code=1)
+    chain.define(f'[a] | each = "{MARKUP}" | run = \'echo "log:$VSLS_ITEM"; false\'').run("start", code=1)
     seen = in_chromium(chain)
     assert seen["foreign"] == 0
     assert f"log:{MARKUP}" in seen["text"]
@@ -42,7 +50,9 @@ def test_markup_in_a_log_or_item_stays_text(chain):
 
 
 def test_the_critical_path_leads_through_the_parent_that_ended_last(chain):
-    master = chain.define('[a] | NOTE | [slow] | GATE | after = "a" | [fast] | NOTE | after = "a" | [z] | NOTE | after = ["fast", "slow"]').spawn("start")
+    master = chain.define(
+        '[a] | NOTE | [slow] | GATE | after = "a" | [fast] | NOTE | after = "a" | [z] | NOTE | after = ["fast", "slow"]'
+    ).spawn("start")
     chain.shows("fast_end")
     chain.run("status")
     chain.open()
@@ -50,10 +60,17 @@ def test_the_critical_path_leads_through_the_parent_that_ended_last(chain):
     assert in_chromium(chain)["critical"] == ["a", "slow", "z"]
 
 
-@pytest.mark.parametrize("jobs", ['[a] | each = "1..2000"', " | ".join(f"[j{n + 1}] | after = 'j{n}'" for n in range(1999)) + " | [j0]"], ids=["fan-out", "line"])
+@pytest.mark.parametrize(
+    "jobs",
+    ['[a] | each = "1..2000"', " | ".join(f"[j{n + 1}] | after = 'j{n}'" for n in range(1999)) + " | [j0]"],
+    ids=["fan-out", "line"],
+)
 def test_2000_jobs_fit_a_few_screens_light_and_dark(chain, jobs):
     chain.define(jobs).run("start")
-    light, dark = (in_chromium(chain, "--window-size=1000,800", f"--blink-settings=preferredColorScheme={scheme}") for scheme in (1, 0))
+    light, dark = (
+        in_chromium(chain, "--window-size=1000,800", f"--blink-settings=preferredColorScheme={scheme}")
+        for scheme in (1, 0)
+    )
     assert light["background"] != dark["background"]
     assert light["height"] < 3000
     assert not light["overflows"]

@@ -87,7 +87,9 @@ def test_after_cancel_returns_nothing_starts_but_the_jobs_it_named(chain, attemp
 
 @pytest.mark.parametrize("marker", ["master_cancel", "master_end"])
 def test_touching_a_marker_cancels_and_running_jobs_finish(chain, marker):
-    master = chain.define('[a] | GATE | [b] | NOTE | after = "a" | [c] | NOTE | after = "b" | when = "always"').spawn("start")
+    master = chain.define('[a] | GATE | [b] | NOTE | after = "a" | [c] | NOTE | after = "b" | when = "always"').spawn(
+        "start"
+    )
     chain.began("a")
     chain.write(f"status/{marker}")
     chain.open()

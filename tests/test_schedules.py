@@ -1,11 +1,12 @@
-
 from itertools import count
 
 import pytest
 
 from tests.support import is_alive, until
 
-WINDOWS = "[a] | run = 'echo $VSLS_DATE $VSLS_WINDOW_START $VSLS_WINDOW_END since=$VSLS_SINCE >>ledger; [ ! -e broken ]'"
+WINDOWS = (
+    "[a] | run = 'echo $VSLS_DATE $VSLS_WINDOW_START $VSLS_WINDOW_END since=$VSLS_SINCE >>ledger; [ ! -e broken ]'"
+)
 
 
 def scheduled(chain, settings="", schedule="daily 06:00", jobs=WINDOWS):

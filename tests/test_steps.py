@@ -36,7 +36,8 @@ def test_a_compiled_step_needs_no_exec_bit(chain):
 def test_a_step_has_default_signals_and_only_three_descriptors(chain):
     chain.prefix = ["sh", "-c", 'trap "" INT QUIT USR2; exec "$@" 7</dev/null', "-"]
     chain.define(
-        '[a] | step = "grep" | args = ["-E", "^Sig(Ign|Blk)", "/proc/self/status"] | [b] | step = "ls" | args = "/proc/self/fd"'
+        '[a] | step = "grep" | args = ["-E", "^Sig(Ign|Blk)", "/proc/self/status"] | '
+        '[b] | step = "ls" | args = "/proc/self/fd"'
     ).run("start")
     # The C library keeps signals 32 and 33 for itself.
     assert [int(line.split()[1], 16) & 0x7FFFFFFF for line in chain.log("a").splitlines()] == [0, 0]
@@ -92,7 +93,19 @@ def test_arguments_expand_without_being_split(chain):
     assert chain.log("a") == "<two  words *></home/x/x><2020><5>"
 
 
-AWKWARD = ["two words", "a/b", "../up", "it's \"q\"", "$(touch pwned)", "`touch pwned`", "line\nbreak", "é ü", "-rf", "\x1b[2J", "*"]
+AWKWARD = [
+    "two words",
+    "a/b",
+    "../up",
+    'it\'s "q"',
+    "$(touch pwned)",
+    "`touch pwned`",
+    "line\nbreak",
+    "é ü",
+    "-rf",
+    "\x1b[2J",
+    "*",
+]
 
 
 def test_items_and_parameters_reach_the_step_exactly_and_stay_text_elsewhere(chain):

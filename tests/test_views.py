@@ -7,7 +7,9 @@ import pytest
 from tests.support import VSLS, on_terminal, read_terminal, require, until
 from vsls.cli.commands import COMMANDS
 
-DIAMOND = '[a] | [end] | after = "a" | each = ["x", "y"] | [c] | after = "a" | [d] | after = ["end", "c"] | when = "always"'
+DIAMOND = (
+    '[a] | [end] | after = "a" | each = ["x", "y"] | [c] | after = "a" | [d] | after = ["end", "c"] | when = "always"'
+)
 
 
 def test_status_says_why_each_job_is_not_running_and_failures_come_first(chain):
@@ -105,7 +107,9 @@ def test_graph_as_text_and_mermaid(chain):
         "   c              after a",
         "3  d              after end, c (always)",
     ]
-    assert {'  n1["end (2 items)"]', "  n0 --> n1", "  n2 -. always .-> n3"} <= set(chain.run("graph", "--mermaid").splitlines())
+    assert {'  n1["end (2 items)"]', "  n0 --> n1", "  n2 -. always .-> n3"} <= set(
+        chain.run("graph", "--mermaid").splitlines()
+    )
 
 
 def test_graphviz_reads_the_dot_graph(chain):
@@ -128,18 +132,30 @@ def test_help_fits_a_screen_and_each_command_has_an_example(chain):
 
 @pytest.mark.parametrize(
     ("words", "expected"),
-    [("st", "start status"), ("rerun e", "end"), ("log end.", "end.x end.y"), ("start --s", "--skip --slots"), ("-C . start --only c", "c")],
+    [
+        ("st", "start status"),
+        ("rerun e", "end"),
+        ("log end.", "end.x end.y"),
+        ("start --s", "--skip --slots"),
+        ("-C . start --only c", "c"),
+    ],
 )
 def test_bash_completes_commands_flags_and_job_names(chain, words, expected):
-    script = f'eval "$(vsls completion)"; COMP_WORDS=(vsls {words}); COMP_CWORD={len(words.split())}; _vsls vsls; echo ${{COMPREPLY[*]}}'
-    shown = subprocess.check_output(["bash", "-c", script], cwd=chain.define(DIAMOND).root, env=chain.environment, text=True)
+    script = f'eval "$(vsls completion)"; COMP_WORDS=(vsls {words}); COMP_CWORD={len(words.split())}'
+    script += "; _vsls vsls; echo ${COMPREPLY[*]}"
+    shown = subprocess.check_output(
+        ["bash", "-c", script], cwd=chain.define(DIAMOND).root, env=chain.environment, text=True
+    )
     assert shown.strip() == expected
 
 
 def test_zsh_completes_job_names(chain):
     require(shutil.which("zsh"), "zsh")
-    script = 'compdef() { }; compadd() { echo $@[2,-1] }; eval "$(vsls completion zsh)"; words=(vsls kill ""); CURRENT=3; _vsls'
-    shown = subprocess.check_output(["zsh", "-fc", script], cwd=chain.define(DIAMOND).root, env=chain.environment, text=True)
+    script = 'compdef() { }; compadd() { echo $@[2,-1] }; eval "$(vsls completion zsh)"'
+    script += '; words=(vsls kill ""); CURRENT=3; _vsls'
+    shown = subprocess.check_output(
+        ["zsh", "-fc", script], cwd=chain.define(DIAMOND).root, env=chain.environment, text=True
+    )
     assert shown.split() == ["a", "c", "d", "end"]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ LINE = '[a] | NOTE | [b] | GATE | after = "a" | [c] | NOTE | after = "b"'
 
 
 def chain_at(mount, tmp_path):
-    chain = Chain(Path(os.environ[mount], "chain"), tmp_path / "scratch")
+    chain = Chain(Path(os.environ[mount], tmp_path.name), tmp_path / "scratch")
     chain.side = tmp_path
     return chain
 
@@ -22,6 +23,8 @@ def chain_at(mount, tmp_path):
 def chain(tmp_path):
     yield (made := chain_at("A", tmp_path))
     made.kill_everything()
+    with suppress(OSError):
+        make_room(made)
 
 
 def cut_power(chain):
@@ -63,13 +66,16 @@ def test_power_cut_in_a_busy_second_run(chain, jobs):
 
 
 def fill(chain):
-    for number in range(50):
-        subprocess.run(["sh", "-c", f"cat /dev/zero >../filler{number}; sync"], cwd=chain.root, capture_output=True)
+    with open(chain.root.parent / "filler", "wb", buffering=0) as filler:
+        for size in (1 << 20, 1024, 1024):
+            with suppress(OSError):
+                while True:
+                    filler.write(bytes(size))
+            os.sync()
 
 
 def make_room(chain):
-    for path in chain.root.parent.glob("filler*"):
-        path.unlink()
+    (chain.root.parent / "filler").unlink(missing_ok=True)
 
 
 def test_full_disk_mid_run_makes_the_run_wait_for_space(chain):
@@ -108,10 +114,11 @@ def test_full_disk_refuses_a_new_run_and_keeps_the_last(chain):
 
 
 def test_full_disk_fails_the_step_that_filled_it(chain):
-    master = chain.define('[a] | run = "cat /dev/zero >../filler"').spawn("start")
+    master = chain.define(
+        f"[a] | run = \"trap 'touch {chain.side}/over' EXIT; dd if=/dev/zero of=../filler bs=1k\""
+    ).spawn("start")
     chain.shows("a_start")
-    until(lambda: os.statvfs(chain.root).f_bavail == 0)
-    until(lambda: not any(Path(f"/proc/{pid}/comm").read_text() == "cat\n" for pid in chain.processes()))
+    until(lambda: (chain.side / "over").exists())
     make_room(chain)
     master.ends(1)
     assert chain.states() == {"a": "failed"}

@@ -41,9 +41,12 @@ def test_the_cluster_example_runs_on_slurm(chain):
     assert "slurm" not in chain.marker("merge_start")
 
 
-def test_a_slurm_job_takes_no_slot_and_gets_its_variables_and_log(make_chain):
-    chain = make_chain("odd %j 'name'")
-    chain.define('[master] | slots = 1 | [local] | GATE | [a] | slurm = ["-t 5"] | run = \'echo "$P $SLURM_JOB_ID"; exit 3\'')
+@pytest.mark.parametrize("folder", ["odd %j 'name'", "back\\slash %j"])
+def test_a_slurm_job_takes_no_slot_and_gets_its_variables_and_log(make_chain, folder):
+    chain = make_chain(folder)
+    chain.define(
+        '[master] | slots = 1 | [local] | GATE | [a] | slurm = ["-t 5"] | run = \'echo "$P $SLURM_JOB_ID"; exit 3\''
+    )
     master = chain.spawn("start", "P=$(x) y")
     chain.shows("a_queued", "a_fail")
     chain.open()

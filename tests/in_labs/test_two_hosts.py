@@ -31,7 +31,6 @@ def test_check_says_that_it_is_safe(hosts):
 def test_racing_starts_admit_one(hosts):
     a, b = hosts
     a.define("[a] | GATE")
-    until(lambda: b.run("check", code=None).startswith("1 job"))
     for round in (1, 2):
         rivals = [host.spawn("start") for host in hosts * 2]
         until(lambda rivals=rivals: sum(rival.poll() is not None for rival in rivals) == 3)
@@ -44,7 +43,9 @@ def test_racing_starts_admit_one(hosts):
 def test_hundreds_of_shared_jobs_each_run_once_with_clocks_an_hour_apart(hosts):
     a, b = hosts
     b.rig["skew"] = 3600
-    many = ' | [one] | NOTE | each = "1..100" | after = "last" | [two] | NOTE | each = "1..100" | after = "one.$VSLS_ITEM"'
+    many = (
+        ' | [one] | NOTE | each = "1..100" | after = "last" | [two] | NOTE | each = "1..100" | after = "one.$VSLS_ITEM"'
+    )
     master, guest = both_running(a, b, PAIR + many, "[master] | slots = 3 | ")
     a.open()
     master.ends(), guest.ends()
@@ -57,7 +58,9 @@ def test_hundreds_of_shared_jobs_each_run_once_with_clocks_an_hour_apart(hosts):
 @pytest.mark.parametrize(("key", "most"), [('lock = "db"', 1), ('lock = "./db"', 1), ("parallel = 2", 2)])
 def test_locks_and_parallel_hold_across_hosts(hosts, key, most):
     a, b = hosts
-    tables = "".join(f' | [on-{host}] | NOTE | each = "1..6" | after = "last" | host = "*-{host}" | {key}' for host in "ab")
+    tables = "".join(
+        f' | [on-{host}] | NOTE | each = "1..6" | after = "last" | host = "*-{host}" | {key}' for host in "ab"
+    )
     shared = f' | [any] | NOTE | each = "1..16" | after = "last" | {key}'
     master, guest = both_running(a, b, PAIR + (tables if most == 1 else shared), "")
     a.open()
@@ -66,11 +69,22 @@ def test_locks_and_parallel_hold_across_hosts(hosts, key, most):
     assert len(a.begun()) == len(set(a.begun()))
 
 
-@needs_rule("refresh")
-def test_a_cancel_from_the_other_host_holds_in_the_last_instant(hosts, without):
+@needs_rule("refresh", needed_here=LAB == "sshfs")
+def test_what_one_host_publishes_the_other_sees_at_once(hosts, without):
+    a, b = hosts
+    a.define('[one] | GATE | [two] | GATE | after = "one"').run("start", "-d")
+    a.began("one")
+    b.rig["without"] = without
+    assert b.states() == {"one": "running", "two": "waiting"}
+    a.open("one")
+    a.began("two")
+    assert b.states() == {"one": "done", "two": "running"}
+
+
+def test_a_cancel_from_the_other_host_holds_in_the_last_instant(hosts):
     a, b = hosts
     a.define('[first] | NOTE | [late] | NOTE | after = "first"')
-    master = a.spawn("start", pause={"pause": "^link .*status/late_start"}, without=without)
+    master = a.spawn("start", pause={"pause": "^link .*status/late_start"})
     a.is_paused()
     named = b.run("cancel")
     a.unpause()
@@ -80,7 +94,9 @@ def test_a_cancel_from_the_other_host_holds_in_the_last_instant(hosts, without):
 
 def test_a_run_is_steered_and_followed_from_the_other_host(hosts):
     a, b = hosts
-    a.define('[one] | run = "echo first; sh steps/gate.sh; echo second" | [two] | GATE | after = "one" | [stuck] | GATE')
+    a.define(
+        '[one] | run = "echo first; sh steps/gate.sh; echo second" | [two] | GATE | after = "one" | [stuck] | GATE'
+    )
     master = a.spawn("start")
     a.began("one", "stuck")
     assert b.status()["jobs"]["one"].items() >= {"state": "running", "host": "host-a"}.items()
@@ -112,12 +128,21 @@ def test_status_works_for_a_user_who_may_only_read(hosts):
 @pytest.mark.parametrize("victim", ["guest", "master"])
 def test_when_a_host_is_killed_its_jobs_are_lost_and_the_other_finishes_the_rest(hosts, victim):
     a, b = hosts
-    master, guest = both_running(a, b, PAIR + ' | [gate] | wait_for = "' + str(a.side) + '/go/all" | [rest] | NOTE | after = "gate"')
+    master, guest = both_running(
+        a, b, PAIR + ' | [gate] | wait_for = "' + str(a.side) + '/go/all" | [rest] | NOTE | after = "gate"'
+    )
     dead, survivor, process, lost = (b, a, master, "far") if victim == "guest" else (a, b, guest, "near")
     dead.kill_everything()
     a.open()
     process.ends(1)
-    assert survivor.states() == {"far": "done", "near": "done", "last": "blocked", "gate": "done", "rest": "done", lost: "lost"}
+    assert survivor.states() == {
+        "far": "done",
+        "near": "done",
+        "last": "blocked",
+        "gate": "done",
+        "rest": "done",
+        lost: "lost",
+    }
     assert len(a.begun()) == len(set(a.begun()))
 
 
@@ -170,7 +195,6 @@ def test_ticks_racing_on_two_hosts_fire_and_send_once(hosts):
     a, b = hosts
     digest = f'[notify.d] | schedule = "daily 06:00" | run = "echo >>{a.side}/digests"'
     a.define(f'[master] | schedule = "daily 06:00" | [one] | NOTE | {digest}').run("tick", now="2030-01-01T12:00+00:00")
-    until(lambda: b.run("check", code=None).startswith("1 job"))
     for day in (2, 3):
         for rival in [host.spawn("tick", now=f"2030-01-0{day}T06:00+00:00") for host in hosts * 2]:
             rival.ends()
@@ -182,7 +206,6 @@ def test_ticks_racing_on_two_hosts_fire_and_send_once(hosts):
 def test_serve_joins_a_run_that_the_other_host_leads(hosts):
     a, b = hosts
     a.define('[far] | NOTE | host = "host-b"')
-    until(lambda: b.run("check", code=None).startswith("1 job"))
     b.run("serve", "-d")
     a.run("start")
     assert a.marker("far_end")["host"] == "host-b"
@@ -190,7 +213,11 @@ def test_serve_joins_a_run_that_the_other_host_leads(hosts):
 
 @pytest.mark.parametrize(
     "fault",
-    [["^listdir", "ESTALE", 3, "before"], ["^link .*near_", "ESTALE", 2, "after"], ["^link .*last_start", "ENOLCK", 1, "before"]],
+    [
+        ["^listdir", "ESTALE", 3, "before"],
+        ["^link .*near_", "ESTALE", 2, "after"],
+        ["^link .*last_start", "ENOLCK", 1, "before"],
+    ],
     ids=["listing", "link", "ENOLCK"],
 )
 def test_passing_errors_give_no_wrong_result(hosts, fault):
@@ -212,7 +239,11 @@ def pause_server(paused):
 
 def processes_of_server():
     names = {pid: Path(f"/proc/{pid}/comm") for pid in filter(str.isdigit, os.listdir("/proc"))}
-    return [pid for pid, path in names.items() if path.exists() and path.read_text().strip() in ("sftp-server", "glusterfsd")]
+    return [
+        pid
+        for pid, path in names.items()
+        if path.exists() and path.read_text().strip() in ("sftp-server", "glusterfsd")
+    ]
 
 
 def test_a_server_that_pauses_for_longer_than_lost_after_costs_no_job(hosts):

@@ -47,12 +47,12 @@ def do_init(arguments: Namespace) -> int:
 
 
 def do_import(arguments: Namespace) -> int:
-    from vsls.disk.shell_tree import ShellTree
+    from vsls.disk.importing.tree import ShellTree
 
     root, file = arguments.C or "", "jobs/chain.toml"
     tree = ShellTree(arguments.old, os.path.abspath(root))
     text = tree.toml()
-    definitions.outline(Tables(Sources({file: text.encode(errors="replace")}, tree.mode, [])), root)  # a cycle
+    definitions.outline(Tables(Sources({file: text.encode(errors="replace")}, tree.mode, [])), root, check_steps=False)
     _write_chain(root, {file: text}, tree.mode)
     say(map(printable, tree.notes))
     say(

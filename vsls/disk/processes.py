@@ -36,7 +36,7 @@ class Owner(NamedTuple):
     def this_process(cls, lost_after: float) -> Owner:
         process = _process(os.getpid())
         assert process, "/proc shows every process itself"
-        return cls(*_this_host(), process.pid, process.born, os.urandom(4).hex(), lost_after)
+        return cls(*_this_host(), process.pid, process.born, os.urandom(4).hex(), float(lost_after))
 
     @classmethod
     def parse(cls, text: str) -> Owner | None:

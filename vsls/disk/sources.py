@@ -30,7 +30,7 @@ class Sources(NamedTuple):
 def read_sources(chain: Chain) -> Sources:
     files, unreadable, mode, size = {}, [], 0o666, 0
     try:
-        names = sorted(name for name in os.listdir(chain.jobs) if name.lower().endswith(".toml") and name[0] != ".")
+        names = sorted(name for name in chain.files.listing(chain.jobs) if name.lower().endswith(".toml"))
         searchable = os.stat(chain.jobs).st_mode & 0o111
         mode &= searchable * 0o6 | 0o600
     except OSError as error:

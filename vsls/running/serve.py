@@ -25,7 +25,7 @@ from vsls.running.listener import Listener
 from vsls.running.signals import fork, redirect_output, signals
 
 _ROUND = 1.0
-_BUSY_ROUND = 5.0  # while a child leads a run, or the definitions are broken
+_BUSY_ROUND = 5.0  # while a child leads a run, the definitions are broken, or each look is a request to a server
 _LED_A_RUN = 10  # a child's exit code
 _LOST_AFTER = 30
 _LARGEST_LOG = 10 << 20
@@ -114,7 +114,11 @@ class Server:
             sources, given = read_sources(self.chain), idle.circumstances(self.chain)
             if given and (known := idle.recall(self.chain, sources, given)):
                 # However large jobs/ is, reading it takes a small share of the time.
-                return min(max(_ROUND, (time.monotonic() - began) * 400), 30, known.until - time.time() + 0.002)
+                return min(
+                    max(_BUSY_ROUND if self.chain.files.shared else _ROUND, (time.monotonic() - began) * 400),
+                    30,
+                    known.until - time.time() + 0.002,
+                )
             self._fingerprint = sources.fingerprint()
             alone = not self.children
             self._rotate_log()

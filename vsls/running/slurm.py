@@ -154,7 +154,9 @@ class Slurm:
         master, chain = self.master, self.chain
         token = self._tokens[job.name] = _token(chain, job.name)
         wrapper = shlex.join([*_own_command(), "-C", chain.root, "job", "--token", token, job.name])
-        log = os.path.relpath(master.folder.log(job.name), chain.root)
+        # sbatch takes the path for a pattern: % begins a field, unless there is a backslash, which it drops.
+        log = master.folder.log(job.name)
+        log = log.replace("\\", "\\\\") if "\\" in log else log.replace("%", "%%")
         ours = [f"--job-name={_slurm_name(token)}", "--no-requeue", f"--output={log}", "--open-mode=append"]
         try:
             variables = master.environment.of(job)

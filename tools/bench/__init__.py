@@ -1,0 +1,1 @@
+"""The benchmark. `make bench` runs all parts; `make bench ONLY=peers` one."""

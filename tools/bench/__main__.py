@@ -1,0 +1,11 @@
+import os
+import platform
+import sys
+
+from tools.bench import commands, network, peers, sizes, waiting
+
+PARTS = {"peers": peers, "sizes": sizes, "commands": commands, "waiting": waiting, "network": network}
+
+print(f"Python {platform.python_version()}, {os.cpu_count()} cores, Linux {platform.release()}")
+for name in sys.argv[1:] or PARTS:
+    PARTS[name].main()
