@@ -18,3 +18,21 @@ def checkout(tmp_path):
     for command in ("init -q", "add -A", "-c user.name=test -c user.email=test@example.org commit -qm test"):
         call("git", *command.split(), cwd=tmp_path / "checkout")
     return tmp_path / "checkout"
+
+
+@pytest.fixture
+def make_chain(tmp_path):
+    chains = []
+
+    def make(name="chain"):
+        chains.append(Chain(tmp_path / name, tmp_path / f"scratch-{len(chains)}"))
+        return chains[-1]
+
+    yield make
+    for chain in chains:
+        chain.kill_everything()
+
+
+@pytest.fixture
+def chain(make_chain):
+    return make_chain()

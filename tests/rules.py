@@ -8,8 +8,8 @@ WITHOUT = {
     "exclusive claim": [["vsls.disk.drafts", "os.link(draft, path)", "os.rename(draft, path)"]],
     "token": [["vsls.disk.drafts", "return found == content", "return False"]],
     "link retry": [["vsls.disk.drafts", "and time.monotonic() < deadline:\n", "and False:\n"]],
-    "second look": [["vsls.running.wrapper", "if self._may_start(order):", "if True:"]],
-    "bell": [["vsls.running.wrapper", "self.requests.bell() == order.bell and ", ""]],
+    "second look": [["vsls.running.wrapper", "if self._may_start():", "if True:"]],
+    "bell": [["vsls.running.wrapper", "self.requests.bell() == self._order.bell and ", ""]],
     "fence": [["vsls.running.lifecycle", "fence(files, chain.run(state.run.id).live)", "pass"]],
     "burial": [["vsls.disk.liveness", 'fence(files, f"{drafts}/{owner.name}")', "pass"]],
     "removal after rename": [
@@ -35,7 +35,7 @@ WITHOUT = {
     "firing recorded": [["vsls.running.lifecycle", "History(chain, state).add_run(drafts, state, final=True)", "pass"]],
     "refresh": [["vsls.disk.files", "self.shared = filesystem_of(path) not in LOCAL_KINDS", "self.shared = False"]],
     "stall restarts the wait": [["vsls.disk.liveness", "or stalled else", "else"]],
-    "sync": [["vsls.running.wrapper", "sync_folder(status)", "pass"]],
+    "sync": [["vsls.running.wrapper", "sync_open_folder(self._status)", "pass"]],
     "slurm token": [["vsls.running.guests", '.get("token") == self.token', '.get("token") is not None']],
 }
 

@@ -23,7 +23,8 @@ class Host(Chain):
         self.prefix = ["nsenter", *entries, f"--wd={self.root}"]
 
     def markers(self):
-        return {name for name in fresh_listing(self / "status") if name[0] != "."}
+        names = fresh_listing(self / "status") if "status" in fresh_listing(self.root) else ()
+        return {name for name in names if name[0] != "."}
 
     def marker(self, name):
         fresh_listing(self / "status")

@@ -37,7 +37,7 @@ rule job:
 DOIT = """
 def task_job():
     for name, parents in GRAPH.items():
-        yield {"basename": name, "actions": [["./step.sh", name]], "task_dep": parents}
+        yield {"basename": name, "actions": [ACTION], "task_dep": parents}
 """
 
 
@@ -62,14 +62,15 @@ def contenders(graph: Graph, on_disk: bool) -> dict[str, tuple[dict[str, str], l
         "vsls.pyz": ({"jobs/all.toml": toml_of(graph)}, [*ZIPAPP, "start"]),
         "make, bare steps (the floor)": (makefile("./step.sh JOB"), ["make", "-r", f"-j{SLOTS}"]),
         "make with markers": (makefile(marked), ["make", "-r", f"-j{SLOTS}"]),
-        "doit: processes": ({"dodo.py": source + DOIT}, ["doit", "-n", SLOTS]),
-        "doit: threads": ({"dodo.py": source + DOIT}, ["doit", "-n", SLOTS, "-P", "thread"]),
     }
-    if workers == 1:
-        found["doit: alone"] = ({"dodo.py": source + DOIT}, ["doit"])
+    actions = {"doit with markers": f"{marked!r}.replace('JOB', name)", "doit, bare steps": "['./step.sh', name]"}
+    for name, action in actions.items():
+        dodo = {**folders, "dodo.py": source + DOIT.replace("ACTION", action)}
+        found[f"{name}: threads"] = (dodo, ["doit", "-n", SLOTS, "-P", "thread"])
+        found[f"{name}: processes"] = (dodo, ["doit", "-n", SLOTS] if workers > 1 else ["doit"])
     if shutil.which("ninja"):
         found["ninja with markers"] = ({**folders, "build.ninja": ninja}, ["ninja", f"-j{SLOTS}"])
-    if not on_disk and not os.environ.get("QUICK"):
+    if not on_disk:
         found["Luigi"] = ({**folders, "flow.py": f"{source}WORKERS = {workers}{LUIGI}"}, [sys.executable, "flow.py"])
         found["Snakemake"] = (
             {**folders, "Snakefile": source + SNAKEMAKE},

@@ -33,7 +33,18 @@ def shell_command(text: str, variables: Mapping[str, str], strict: bool = True, 
 
 def step_command(root: str, step: str, variables: Mapping[str, str]) -> list[str]:
     """Raises ValueError, with the cause, if the step can't run."""
-    path = os.path.join(root, step)
+    path = step if step.startswith("/") else f"{root}/{step}"
+    try:
+        status = os.stat(path)
+        version = status.st_ino, status.st_size, status.st_mode, status.st_ctime_ns
+    except OSError:
+        return _step_command.__wrapped__(path, step, variables.get("PATH", ""), None)
+    return _step_command(path, step, variables.get("PATH", ""), version)
+
+
+@lru_cache(maxsize=64)
+def _step_command(path: str, step: str, search_path: str, version: object) -> list[str]:
+    variables = {"PATH": search_path}
     if "/" not in step and not os.path.isfile(path) and (program := find_program(step, variables)):
         return [program]
     try:

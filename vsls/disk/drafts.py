@@ -95,12 +95,13 @@ class Drafts:
         return draft
 
     def link(self, draft: str, path: str, content: bytes) -> bool:
-        deadline = time.monotonic() + 5
+        deadline = 0.0
         while True:
             try:
                 os.link(draft, path)
                 return True
             except OSError as error:
+                deadline = deadline or time.monotonic() + 5
                 # NFS can report failure after success, and sshfs says EPERM for EEXIST: ask the file itself.
                 if self.files.exists(path) and (found := self.files.read(path)) is not None:
                     return found == content

@@ -17,7 +17,7 @@ SCRATCH = ".look-"
 LOCAL_KINDS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "jfs", "bcachefs", "tmpfs", "ramfs", "overlay"}
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 ABSENT = (errno.ENOENT, errno.ENOTDIR)
-_STALE_TRIES = 6
+_TRIES_LEFT = (5, 4, 3, 2, 1, 0)
 
 
 def read_bytes(path: str, most: int = 1 << 40) -> bytes:
@@ -46,12 +46,24 @@ def write_new(path: str, content: bytes, mode: int = 0o666, durable: bool = Fals
 def sync_folder(path: str) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
+        sync_open_folder(fd)
+    finally:
+        os.close(fd)
+
+
+def sync_open_folder(fd: int) -> None:
+    try:
         os.fsync(fd)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):  # some servers sync by themselves
             raise
-    finally:
+
+
+def close_quietly(fd: int) -> None:
+    try:  # noqa: SIM105 (on the path of every job, where suppress() shows)
         os.close(fd)
+    except OSError:
+        pass
 
 
 @cache
@@ -73,9 +85,10 @@ class Files:
 
     def names(self, folder: str) -> list[str] | None:
         """The names in a folder, scratch files too, or None if there is no such folder."""
-        for tries_left in reversed(range(_STALE_TRIES)):
+        for tries_left in _TRIES_LEFT:
             try:
-                self._refresh(folder)
+                if self.shared:
+                    self._refresh(folder)
                 return os.listdir(folder)
             except OSError as error:
                 if error.errno in ABSENT and not (self.shared and self.exists(folder)):
@@ -84,7 +97,7 @@ class Files:
                     raise
                 if error.errno == errno.ESTALE and not self.exists(folder):
                     break
-                time.sleep(0.05 * (_STALE_TRIES - 1 - tries_left) ** 2)
+                time.sleep(0.05 * (_TRIES_LEFT[0] - tries_left) ** 2)
         return None
 
     def listing(self, folder: str) -> list[str]:
@@ -98,7 +111,7 @@ class Files:
 
     def read(self, path: str) -> bytes | None:
         """A file's content, or None if there is no such file."""
-        for tries_left in reversed(range(_STALE_TRIES)):
+        for tries_left in _TRIES_LEFT:
             try:
                 return read_bytes(path)
             except IsADirectoryError:
@@ -112,7 +125,7 @@ class Files:
                     return b""
                 if not tries_left:
                     raise
-                time.sleep(0.05 * (_STALE_TRIES - 1 - tries_left) ** 2)
+                time.sleep(0.05 * (_TRIES_LEFT[0] - tries_left) ** 2)
         return None
 
     def make_folder(self, path: str) -> None:
@@ -139,13 +152,12 @@ class Files:
                 os.rmdir(path)
 
     def _refresh(self, folder: str) -> None:
-        if self.shared:
-            scratch = f"{folder}/{SCRATCH}{os.urandom(6).hex()}"
-            try:
-                write_new(scratch, b"")
-                with suppress(FileNotFoundError):
-                    os.unlink(scratch)
-            except OSError as error:
-                # Who may only read makes do with the plain listing.
-                if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, *NO_SPACE):
-                    raise
+        scratch = f"{folder}/{SCRATCH}{os.urandom(6).hex()}"
+        try:
+            write_new(scratch, b"")
+            with suppress(FileNotFoundError):
+                os.unlink(scratch)
+        except OSError as error:
+            # Who may only read makes do with the plain listing.
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, *NO_SPACE):
+                raise

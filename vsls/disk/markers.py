@@ -29,21 +29,25 @@ def _second_text(second: int) -> str:
     return f"{text[:-2]}:{text[-2:]}"
 
 
-def content(drafts: Drafts, **fields: object) -> bytes:
-    lines = f"time: {now_text()}\nhost: {host_name()}\npid: {drafts.owner.pid}\n"
-    for key, value in fields.items():
-        if value is not None:
-            lines += f"{key}: {shorten(printable(str(value)), 1000)}\n"
-    return f"{lines}token: {drafts.token()}\n".encode(errors="replace")
+def lines(**fields: object) -> str:
+    given = ((key, str(value)) for key, value in fields.items() if value is not None)
+    return "".join(f"{key}: {shorten(printable(value), 1000)}\n" for key, value in given)
+
+
+def content(drafts: Drafts, details: str) -> bytes:
+    head = f"time: {now_text()}\nhost: {host_name()}\npid: {drafts.owner.pid}\n"
+    return f"{head}{details}token: {drafts.token()}\n".encode(errors="replace")
 
 
 def publish(drafts: Drafts, folder: str, name: str, **fields: object) -> bool:
-    return drafts.publish(f"{folder}/{name}", content(drafts, **fields))
+    return drafts.publish(f"{folder}/{name}", content(drafts, lines(**fields)))
 
 
 def parse(data: bytes | None) -> dict[str, str]:
-    lines = (data or b"")[:8192].decode(errors="replace").splitlines()
-    return {key: printable(value) for key, _, value in (line.partition(": ") for line in lines)}
+    text = (data or b"")[:8192].decode(errors="replace")
+    if not text.replace("\n", "").isprintable():
+        text = "\n".join(map(printable, text.splitlines()))
+    return dict([line.split(": ", 1) for line in text.split("\n") if ": " in line])
 
 
 def read(files: Files, folder: str, name: str) -> dict[str, str]:

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from resource import RLIM_INFINITY, setrlimit
 from typing import NamedTuple
 
 from vsls.disk.files import read_bytes
@@ -116,8 +117,6 @@ class Process(NamedTuple):
 
 def set_tag(tag: int) -> int:
     """Tag this process and what it starts from now on. Returns the tag that it has."""
-    from resource import RLIM_INFINITY, setrlimit
-
     try:
         setrlimit(RLIMIT_LOCKS, (tag or RLIM_INFINITY, RLIM_INFINITY))
     except (ValueError, OSError):
@@ -125,6 +124,7 @@ def set_tag(tag: int) -> int:
     return tag
 
 
+@cache
 def host_name() -> str:
     return os.uname().nodename
 

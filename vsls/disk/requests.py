@@ -28,7 +28,9 @@ class Requests:
     def bell(self) -> Bell | None:
         """None once the run is closed."""
         names = self._files.names(self._folder)
-        return None if names is None else tuple(sorted([name for name in names if name[0] != "."]))
+        if not names:
+            return None if names is None else ()
+        return tuple(sorted([name for name in names if name[0] != "."]))
 
     def ring(self, drafts: Drafts) -> None:
         # Only rings from before ours are removed, so the last one always stays and no listing recurs.

@@ -98,7 +98,7 @@ def _run_from(chain: Chain, fields: dict[str, str], run_id: str) -> Run | None:
 def start_content(drafts: Drafts, run: Run) -> bytes:
     window = {key: getattr(run, key) or None for key in ("cause", "window_start", "window_end", "since")}
     flags = {key: "yes" if getattr(run, key) else "no" for key in ("whole", "on_schedule")}
-    return markers.content(drafts, run=run.id, format=FORMAT, **window, **flags)
+    return markers.content(drafts, markers.lines(run=run.id, format=FORMAT, **window, **flags))
 
 
 def live_state(chain: Chain, state: RunState, watch: Watch) -> tuple[RunState, str]:

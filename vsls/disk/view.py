@@ -48,10 +48,15 @@ class View:
             self._next_listing = began + (min(cost * 8, 10) if shared else cost * 40)
         self.next_look = time.monotonic() + (0.4 if shared else 0.1)
 
-    def note(self, marker: str) -> None:
-        """Take in a marker that we know of first hand."""
-        self.markers.add(marker)
-        self.plan.update((marker,))
+    def note(self, *markers: str) -> None:
+        """Take in markers that we know of first hand."""
+        self.markers.update(markers)
+        self.plan.update(markers)
+
+    def retract(self, marker: str) -> None:
+        """Take back one that was only assumed."""
+        self.markers.discard(marker)
+        self.plan.update((), (marker,))
 
     def _listen(self) -> None:
         bell = self.requests.bell()

@@ -38,9 +38,9 @@ def last_instant_of(text: str, schedule: Schedule) -> int:
     return instant_of(parse_time(text) + timedelta(days=1), schedule.zone) - 1
 
 
-def scheduled_window(schedule: Schedule, history: History, end: int) -> Window:
+def scheduled_window(schedule: Schedule, end: int, since: str) -> Window:
     start_text, end_text = (iso_time(instant, schedule.zone) for instant in window_of(schedule, end))
-    return Window(start_text, end_text, history.since(end, time.time()))
+    return Window(start_text, end_text, since)
 
 
 def window_for(tables: Tables, history: History, date: str) -> Window:
@@ -58,4 +58,4 @@ def window_for(tables: Tables, history: History, date: str) -> Window:
         and iso_time(schedule.last_by(now), schedule.zone)[:10] == iso_time(end, schedule.zone)[:10]
     ):
         end = schedule.last_by(now)  # today, of which some windows have closed
-    return scheduled_window(schedule, history, end)
+    return scheduled_window(schedule, end, history.since(end, now))

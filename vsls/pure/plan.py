@@ -173,6 +173,16 @@ class Plan:
             return job.name
         return job.table if self.marks.get(job.table, 0) & HOLD else ""
 
+    def freed_by(self, parent: int) -> int | None:
+        """A child that is sure to be ready the moment this job has succeeded, unless a marker comes between."""
+        if self._ends or len(self.children[parent]) != 1:
+            return None
+        at = self.children[parent][0]
+        job = self.jobs[at]
+        is_ordinary = job.spec.when == "success" and at not in self.rescues and job.name not in self.requested
+        is_next = self.states[at] == State.WAITING and self._parents_passing[PENDING][at] == 1
+        return at if is_ordinary and is_next and not self.marks.get(job.name) else None
+
     def upstream(self, at: int) -> int:
         pending, failure, rescue_failure = self._parents_passing.values()
         return (pending[at] and PENDING) | (failure[at] and FAILURE) | (rescue_failure[at] and RESCUE_FAILURE)

@@ -24,11 +24,11 @@ from vsls.model import Job
 from vsls.pure.plan import KILL, OUTCOME_MARKERS, Plan, State
 from vsls.running.claims import Claims
 from vsls.running.listener import Listener
-from vsls.running.pool import Pool
+from vsls.running.pool import LARGEST_BATCH, QUICK, Pool
 from vsls.running.signals import signals
 from vsls.running.step import POKE
 from vsls.running.waiting import FileWaits, LockWaits, Places
-from vsls.running.wrapper import DIED, LOCKED, REFUSED, TROUBLE, Order, Reply, Wrapper
+from vsls.running.wrapper import DIED, LOCKED, REFUSED, RETURNED, TROUBLE, Order, Reply, Wrapper
 
 _OUTCOME_KINDS = frozenset(OUTCOME_MARKERS.values())
 
@@ -53,6 +53,7 @@ class Dispatcher:
         self.file_waits = FileWaits(environment)
         self.lock_waits = LockWaits(chain, self.folder, environment, self.watch)
         self._slots = slots
+        self._batch_size = 1
         self._ready: deque[Job] = deque()
         self._followed: Plan | None = None
         self._told: dict[str, Reply] = {}
@@ -78,6 +79,7 @@ class Dispatcher:
                     self._endure(error)
         finally:
             self.pool.close()
+            gc.unfreeze()
 
     # What the three users of this loop differ in.
 
@@ -232,20 +234,37 @@ class Dispatcher:
             return False
 
     def _dispatch(self) -> None:
-        busy, slots = self.pool.busy, self._slots or self.settings.slots
+        slots = self._slots or self.settings.slots
         if self._paused_until and time.monotonic() < self._paused_until:
             return
-        while len(busy) < slots:
+        while len(self.pool.batches) < slots:
             job = self.lock_waits.next_freed(self.is_ready) or (self._ready.popleft() if self._ready else None)
             if not job:
                 return
             if job.spec.slurm is not None and self.hands_over(job):
                 continue
             if (places := self.admit(job)) is not None:
+                batch, bell = [job] if places else self._batch_from(job, slots), self.view.bell or ()
                 after_kill = bool(self.plan.marks.get("master", 0) & KILL)
-                self._bells[job.name] = bell = self.view.bell or ()
-                self.pool.give(Order(job, places, bell, after_kill, self.settings.grace))
-                self.view.note(f"{job.name}_start")
+                self.pool.give(batch, Order(places, bell, after_kill, self.settings.grace))
+                for job in batch:
+                    self._bells[job.name] = bell
+                self.view.note(*[f"{job.name}_start" for job in batch])
+
+    def _batch_from(self, job: Job, slots: int) -> list[Job]:
+        """While jobs are quick: this one and others that could not start any sooner in another slot."""
+        batch, plan, ready = {job.name: job}, self.plan, self._ready
+        while len(batch) < self._batch_size:
+            if len(ready) >= slots * len(batch) and _needs_nothing(ready[0]):
+                if not self.is_ready(ready[0]):
+                    break
+                job = ready.popleft()
+            else:
+                at = plan.freed_by(plan.position[job.name])
+                if at is None or not (_needs_nothing(job := plan.jobs[at]) and self.wants(job)):
+                    break
+            batch[job.name] = job
+        return list(batch.values())
 
     def _hear(self, reply: Reply) -> None:
         name, kind = reply.job, reply.kind
@@ -254,12 +273,18 @@ class Dispatcher:
         if kind in _OUTCOME_KINDS:
             self._told[name] = reply
             self.ended(reply)
+            is_quick = reply.duration < QUICK and not self.chain.files.shared
+            self._batch_size = min(self._batch_size + 1, LARGEST_BATCH) if is_quick else self._batch_size // 2
             if name in self.plan.position and f"{name}_{kind}" in self.view.markers:
                 self.plan.changes[self.plan.position[name]] = State.RUNNING  # seen before it was heard of
             # After the bell, a rerun may already have taken that marker away again.
             if still_valid:
                 self.view.note(f"{name}_{kind}")
                 return
+        elif kind == RETURNED and still_valid:
+            self.view.retract(f"{name}_start")
+            self._ready.appendleft(self.plan.jobs[self.plan.position[name]])
+            return
         elif kind == REFUSED:
             self.publish(name, "fail", reply.reason)
         elif kind in (TROUBLE, DIED):
@@ -284,3 +309,8 @@ class Dispatcher:
         if trouble and trouble.rpartition(": ")[2] != self._last_trouble:
             self._last_trouble = trouble.rpartition(": ")[2]
             self.listener.notice(f"{trouble}; trying again until it works")
+
+
+def _needs_nothing(job: Job) -> bool:
+    spec = job.spec
+    return not (spec.lock or spec.parallel or spec.wait_for) and spec.slurm is None

@@ -53,7 +53,7 @@ def end(mastery: Mastery, run: Run, names: Collection[str], result: str) -> RunS
     began = epoch_of(run.time)
     duration = None if result == "interrupted" or began is None else round(max(time.time() - began, 0), 3)
     shown = None if duration is None else f"{duration:.3f}s"
-    content = markers.content(drafts, run=run.id, result=result, duration=shown)
+    content = markers.content(drafts, markers.lines(run=run.id, result=result, duration=shown))
     if not drafts.publish(f"{chain.status}/master_end", content, durable=True):
         drafts.replace(f"{chain.status}/master_end", content, durable=True)  # it was touched by hand
     sync_folder(chain.status)

@@ -1,4 +1,8 @@
-"""Forked wrappers, grown on demand, and the pipes to them. A fork for each job costs more than the job."""
+"""Forked wrappers, grown on demand, and the pipes to them. A fork for each job costs more than the job.
+
+So does a round trip to the dispatcher, if the job is quick enough. A wrapper therefore takes a batch, and
+runs it in order. As soon as a job is slow or does not succeed, it returns the rest untouched.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,9 @@ import marshal
 import os
 import select
 import signal
-from collections.abc import Callable, Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,14 +21,17 @@ from vsls.disk.needs import Need
 from vsls.errors import Fenced, VslsError, explain
 from vsls.model import Job, Spec
 from vsls.running.signals import fork, has_ended, signals
-from vsls.running.wrapper import DIED, REFUSED, TROUBLE, Order, Reply, Wrapper
+from vsls.running.wrapper import DIED, REFUSED, RETURNED, TROUBLE, Order, Reply, Wrapper
 
-_LONGEST_REASON = 800  # a reply stays within the size that a pipe writes in one piece
+QUICK = 0.01  # seconds
+# With these, a message of replies stays within the size that a pipe writes in one piece.
+LARGEST_BATCH, _LONGEST_REASON = 32, 600
 
 
 class Pool:
     def __init__(self, make_wrapper: Callable[[], Wrapper]) -> None:
         self.busy: dict[str, int] = {}  # the pid that has each job
+        self.batches: dict[int, Sequence[Job]] = {}  # of each pid that is at work
         self._make_wrapper = make_wrapper
         self._idle: list[int] = []
         self._orders: dict[int, int] = {}  # the pipe to each pid
@@ -30,13 +39,15 @@ class Pool:
         self._replies, self._reply_to = os.pipe()
         self._unread = b""
 
-    def give(self, order: Order) -> None:
+    def give(self, batch: Sequence[Job], order: Order) -> None:
         pid = self._idle.pop() if self._idle else self._grow()
-        job = order.job
+        self.batches[pid] = batch
+        for job in batch:
+            self.busy[job.name] = pid
+        jobs = [(job.name, job.table, tuple(job.spec), job.item, job.file) for job in batch]
         needs = [(tuple(need), place) for need, place in order.needs]
-        self.busy[job.name] = pid
         with suppress(BrokenPipeError):  # its death is reported like any other
-            _send(self._orders[pid], (job.name, job.table, tuple(job.spec), job.item, job.file, needs, *order[2:]))
+            _send(self._orders[pid], (jobs, needs, *order[1:]))
 
     def wait(self, timeout: float) -> list[Reply]:
         replies = self._read() if self._signals.wait(timeout, (self._replies,)) else []
@@ -47,6 +58,7 @@ class Pool:
                 replies += self._read()
             for pid in dead:
                 os.close(self._orders.pop(pid))
+                self.batches.pop(pid, None)
             self._idle = [pid for pid in self._idle if pid in self._orders]
             for job in [job for job, pid in self.busy.items() if pid in dead]:
                 del self.busy[job]
@@ -62,21 +74,26 @@ class Pool:
             os.close(fd)
         if not self.busy and select.select([self._replies], [], [], 2)[0]:
             for pid in self._orders:
-                has_ended(pid)
+                os.waitpid(pid, 0)
         os.close(self._replies)
 
     def _read(self) -> list[Reply]:
         messages, self._unread = _split(self._unread + os.read(self._replies, 65536))
-        replies = [Reply._make(message) for message in messages]
-        for reply in replies:
-            self._idle.append(self.busy.pop(reply.job))
+        replies = []
+        for pid, is_idle, results in messages:
+            batch = self.batches[pid]
+            for at, kind, reason, duration in results:
+                replies.append(Reply(batch[at].name, kind, reason, duration))
+                del self.busy[batch[at].name]
+            if is_idle:
+                del self.batches[pid]
+                self._idle.append(pid)
         return replies
 
     def _grow(self) -> int:
-        gc.freeze()  # else a child's collector would touch, and so copy, all of the master's memory
         orders, order_to = os.pipe()
         try:
-            pid = fork(lambda: self._work(orders), keep=(orders, self._reply_to))
+            pid = fork(lambda: _Worker(self._make_wrapper, self._reply_to).serve(orders), (orders, self._reply_to))
         except OSError:
             os.close(order_to)
             raise
@@ -85,33 +102,61 @@ class Pool:
         self._orders[pid] = order_to
         return pid
 
-    def _work(self, orders: int) -> None:
-        gc.enable()
-        wrapper = None
+
+class _Worker:
+    """The pool's end in a wrapper process."""
+
+    def __init__(self, make_wrapper: Callable[[], Wrapper], replies: int) -> None:
+        self._make_wrapper, self._replies, self._pid = make_wrapper, replies, os.getpid()
+        self._wrapper: Wrapper | None = None
+        self._ahead: deque[tuple[int, tuple[Any, ...]]] = deque()
+        self._untold: list[tuple[int, str, str, float]] = []
+        self._slow_at = 0.0
+
+    def serve(self, orders: int) -> None:
+        gc.freeze()  # else our collector would touch, and so copy, all of the master's memory
+        unread = b""
         try:
-            for order in _orders_from(orders):
-                try:
-                    wrapper = wrapper or self._make_wrapper()
-                    reply = wrapper.take(order)
-                except (OSError, VslsError) as error:
-                    if isinstance(error, Fenced):
-                        raise
-                    reply = Reply(order.job.name, TROUBLE if isinstance(error, OSError) else REFUSED, explain(error))
-                _send(self._reply_to, (reply.job, reply.kind, reply.reason[:_LONGEST_REASON], reply.duration))
-        except BrokenPipeError:
-            pass
+            while data := os.read(orders, 65536):
+                messages, unread = _split(unread + data)
+                for jobs, needs, *rest in messages:
+                    self._run(jobs, Order([(Need._make(need), place) for need, place in needs], *rest))
         finally:
-            if wrapper:
-                wrapper.drafts.close()
+            if self._wrapper:
+                self._wrapper.drafts.close()
 
+    def _run(self, jobs: list[tuple[Any, ...]], order: Order) -> None:
+        self._ahead.extend(enumerate(jobs))
+        while self._ahead:
+            at, (name, table, spec, item, file) = self._ahead.popleft()
+            self._slow_at = time.monotonic() + QUICK
+            try:
+                self._wrapper = self._wrapper or self._make_wrapper()
+                job = Job(name, table, Spec._make(spec), (), item, file)
+                _, kind, reason, duration = self._wrapper.take(job, order, self._while_waiting)
+            except Fenced:
+                raise
+            except (OSError, VslsError) as error:
+                kind, reason, duration = TROUBLE if isinstance(error, OSError) else REFUSED, explain(error), 0
+            self._untold.append((at, kind, reason[:_LONGEST_REASON], duration))
+            if kind != "end":
+                break
+        self._tell(is_idle=True)
 
-def _orders_from(fd: int) -> Iterator[Order]:
-    unread = b""
-    while data := os.read(fd, 65536):
-        messages, unread = _split(unread + data)
-        for name, table, spec, item, file, needs, *rest in messages:
-            job = Job(name, table, Spec._make(spec), (), item, file)
-            yield Order(job, [(Need._make(need), place) for need, place in needs], *rest)
+    def _while_waiting(self) -> float:
+        """Returns how long it can do without the next call."""
+        if self._ahead or self._untold:
+            if (left := self._slow_at - time.monotonic()) > 0:
+                return left
+            self._tell(is_idle=False)
+        return float("inf")
+
+    def _tell(self, is_idle: bool) -> None:
+        returned = [(at, RETURNED, "", 0.0) for at, _ in reversed(self._ahead)]
+        with suppress(BrokenPipeError):  # the markers tell a successor
+            _send(self._replies, (self._pid, is_idle, self._untold + returned))
+        self._ahead.clear()
+        self._untold.clear()
 
 
 def _send(fd: int, message: tuple[Any, ...]) -> None:

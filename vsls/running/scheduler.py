@@ -132,7 +132,8 @@ class Tick:
                 self._record_passed(schedule, history, turn.passed)
                 if turn.fire is None:
                     return
-                window, options = scheduled_window(schedule, history, turn.fire), launch.Options(cause="schedule")
+                window = scheduled_window(schedule, turn.fire, history.since(turn.fire, time.time()))
+                options = launch.Options(cause="schedule")
                 self.results.append(launch.start_as_master(mastery, self.tables, options, self.listener, window))
             except DefinitionError as error:
                 tell_broken(mastery, error, f"due {turn.fire}")
@@ -199,7 +200,7 @@ def windows_to_backfill(chain: Chain, tables: Tables, first: str, last: str) -> 
     moment, limit = instant_of(parse_time(first), schedule.zone) - 1, last_instant_of(last, schedule)
     if limit <= moment:
         raise UsageError(f"{last} is before {first}")
-    good = {epoch_of(entry.window_end) for entry in History(chain, runs.current(chain)).entries() if counts(entry)}
+    good = _good_ends(chain)
     ends: list[int] = []
     while (moment := schedule.next_after(moment)) <= min(limit, time.time()):
         if len(ends) == MOST_BACKFILLED:
@@ -213,13 +214,22 @@ def backfill(
     chain: Chain, tables: Tables, ends: list[int], parameters: dict[str, str], listener: Listener
 ) -> list[str]:
     """A failed window doesn't stop the later ones. A cancel does."""
+    assert tables.schedule
     results: list[str] = []
+    good, since = sorted(_good_ends(chain).items(), reverse=True), ""
     with Mastery(chain, tables.settings.lost_after) as mastery:
         for end in ends:
-            assert tables.schedule
+            while good and good[-1][0] < end:
+                since = good.pop()[1]
             mastery.take()
-            window = scheduled_window(tables.schedule, History(chain, runs.current(chain)), end)
+            window = scheduled_window(tables.schedule, end, since)
             results.append(launch.start_as_master(mastery, tables, launch.Options(parameters), listener, window))
             if results[-1] == "cancelled" or signals().stops:
                 break
+            since = window.end if results[-1] == "ok" else since
     return results
+
+
+def _good_ends(chain: Chain) -> dict[float, str]:
+    good = filter(counts, History(chain, runs.current(chain)).entries())
+    return {epoch_of(entry.window_end) or 0: entry.window_end for entry in good}

@@ -7,21 +7,23 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Protocol
 
 from vsls.disk.commands import shell_command, step_command
 from vsls.disk.environment import Environment
 from vsls.disk.files import read_bytes
 from vsls.disk.markers import now_text
-from vsls.disk.processes import Owner
 from vsls.errors import Fenced, explain
 from vsls.model import Job
 from vsls.pure.text import expand, printable, show_duration
 
 POKE = signal.SIGUSR1
 TERMINATED = "its wrapper got SIGTERM"
-_AWAITED = (int(signal.SIGCHLD), int(signal.SIGTERM), int(POKE))
+_FOREVER = float("inf")
+_AWAITED = _CHILD, _TERM, _ = int(signal.SIGCHLD), int(signal.SIGTERM), int(POKE)
 _ALL_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
+_spawn = partial(os.posix_spawn, setpgroup=0, setsigmask=(), setsigdef=_ALL_SIGNALS)
 
 
 class Outcome(NamedTuple):
@@ -31,18 +33,24 @@ class Outcome(NamedTuple):
     attempts: int | None = None
 
 
+_SUCCESS = Outcome("end", 0)
+
+
 class Interrupted(Exception):
     """The job was told to stop. The text is the reason."""
 
 
-class Supervisor(NamedTuple):
+class Supervisor(Protocol):
     """What a step needs from its wrapper."""
 
-    owner: Owner
-    grace: float
-    beat: Callable[[], float]  # returns how long it can do without the next call
-    is_killed: Callable[[bool], bool]  # given whether we were poked
-    is_cancelled: Callable[[], bool]
+    def beat(self) -> float:
+        """Returns how long it can do without the next call."""
+
+    def is_killed(self, poked: bool) -> bool: ...
+
+    def is_cancelled(self) -> bool: ...
+
+    def kill_step(self, meanwhile: Callable[[], object]) -> None: ...
 
 
 class Step:
@@ -81,7 +89,7 @@ class Step:
             if outcome.kind == "fail":
                 return outcome._replace(reason=f"only_if: {outcome.reason}")
         if not spec.step and not spec.run:
-            return Outcome("end", 0)
+            return _SUCCESS
         while True:
             outcome = self._attempt(self._command(variables), variables)
             if outcome.kind == "end" or self._has_retried == spec.retries or not self._pause(outcome):
@@ -101,32 +109,28 @@ class Step:
             raise ValueError(f"step {spec.step}: {error}") from None
 
     def _attempt(self, command: list[str], variables: dict[str, str]) -> Outcome:
-        supervisor, timeout = self.supervisor, self.job.spec.timeout
-        supervisor.beat()
+        timeout = self.job.spec.timeout
+        self.supervisor.beat()
         pid = self._spawn(command, variables)
         status = None
         try:
-            status = self._wait(pid, timeout or float("inf"))
+            status = self._wait(pid, timeout or _FOREVER)
         finally:
             if status is None:
                 self._kill(pid)
         if status is None:
             return Outcome("fail", None, f"timed out after {show_duration(timeout)}")
+        if not status:
+            return _SUCCESS
         code = os.waitstatus_to_exitcode(status)
         if code < 0:
             return Outcome("fail", 128 - code, f"killed by signal {-code} ({signal.strsignal(-code)})")
-        return Outcome("fail", code, f"exit {code}") if code else Outcome("end", 0)
+        return Outcome("fail", code, f"exit {code}")
 
     def _spawn(self, command: list[str], variables: dict[str, str]) -> int:
         outputs = ((os.POSIX_SPAWN_DUP2, self.log, 1), (os.POSIX_SPAWN_DUP2, self.log, 2))
-
-        def spawn(program: str) -> int:
-            return os.posix_spawn(
-                program, command, variables, file_actions=outputs, setpgroup=0, setsigmask=(), setsigdef=_ALL_SIGNALS
-            )
-
         try:
-            return spawn(command[0])
+            return _spawn(command[0], command, variables, file_actions=outputs)
         except PermissionError:
             # A compiled step without the exec bit, or on a noexec mount, runs from a copy in memory.
             if not hasattr(os, "memfd_create"):
@@ -134,7 +138,7 @@ class Step:
             with open(os.memfd_create("step"), "wb") as copy:
                 copy.write(read_bytes(command[0]))
                 copy.flush()
-                return spawn(f"/proc/self/fd/{copy.fileno()}")
+                return _spawn(f"/proc/self/fd/{copy.fileno()}", command, variables, file_actions=outputs)
 
     def _wait(self, pid: int | None, seconds: float) -> int | None:
         """The wait status of `pid`, or None if the time is up first."""
@@ -143,11 +147,11 @@ class Step:
         while (left := deadline - time.monotonic()) > 0:
             received = signal.sigtimedwait(_AWAITED, min(left, supervisor.beat()))
             number = received.si_signo if received else 0
-            if number == signal.SIGTERM:
+            if number == _TERM:
                 raise Interrupted(TERMINATED)
             if pid and (ended := os.waitpid(pid, os.WNOHANG))[0]:
                 return ended[1]
-            if number != signal.SIGCHLD and supervisor.is_killed(number == POKE):
+            if number != _CHILD and supervisor.is_killed(number == POKE):
                 raise Interrupted("killed")
         # We may have been frozen while it ended.
         return ended[1] if pid and (ended := os.waitpid(pid, os.WNOHANG))[0] else None
@@ -172,7 +176,7 @@ class Step:
             with suppress(Fenced):
                 self.supervisor.beat()
 
-        self.supervisor.owner.kill_step(self.supervisor.grace, beat)
+        self.supervisor.kill_step(beat)
         # A step that became another user can't be killed, and then it still counts as running.
         while not os.waitpid(pid, os.WNOHANG)[0]:
             beat()

@@ -14,7 +14,8 @@ from vsls.views.terminal import columns, painted, short_time, took
 
 BY_URGENCY = ("failed", "lost", "running", "queued", "held", "waiting", "blocked", "skipped", "done")
 _FAN_OUT = 8  # more items than this fold
-_MOST_ROWS = 25  # for each state
+_MOST_ROWS, _SAMPLE = 25, 5  # for each state
+_URGENT = ("failed", "lost", "running")
 _Row = tuple[str, str, str, str]
 
 
@@ -70,10 +71,11 @@ def _folded(seen: Observation, state: str, jobs: Sequence[int], sizes: Mapping[s
         by_table[seen.plan.jobs[at].table].append(at)
     rows: list[_Row] = []
     unlisted = len(jobs)
+    most = _MOST_ROWS if state in _URGENT or len(by_table) <= _MOST_ROWS else _SAMPLE
     for name, items in by_table.items():
-        if len(rows) >= _MOST_ROWS and unlisted > 1:
+        if len(rows) >= most and unlisted > 1:
             return [*rows, (state, f"and {unlisted:,} more", "", "`vsls status '*'` lists them")]
-        listed = len(items) if sizes[name] <= _FAN_OUT else 5 if state in ("failed", "lost", "running") else 0
+        listed = len(items) if sizes[name] <= _FAN_OUT else _SAMPLE if state in _URGENT else 0
         listed += len(items) == listed + 1
         rows += [_row(seen, at) for at in items[:listed]]
         if rest := items[listed:]:

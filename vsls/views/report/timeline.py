@@ -46,11 +46,12 @@ def draw(seen: Observation, reports: Mapping[int, JobReport]) -> str:
         )
     axis = "".join(f"<span>{show_duration(length * quarter / 4) if quarter else 0}</span>" for quarter in range(5))
     body = "".join(f"<b>{name}</b><div>{bars}</div>" for name, bars in rows)
-    on_path = show_duration(sum(spans[at][1] - spans[at][0] for at in path))
+    working = sum(spans[at][1] - spans[at][0] for at in path)
+    waiting = f", and waited {show_duration(length - working)} for files, locks or slots" * (working < length * 0.95)
     names = escape(printable(some_of([reports[at].name for at in path], 8)))
     kind = "timeline" if len(spans) <= _MOST_NAMED else "timeline packed" + " thin" * (len(rows) > 40)
     return (
-        f"<p>The critical path, in full colour, took {on_path}: {names}.{note}</p>"
+        f"<p>Critical path, in full colour: {names}. It ran for {show_duration(working)}{waiting}.{note}</p>"
         f'<div class="{kind}">{body}<b></b><div class="axis">{axis}</div></div>'
     )
 
