@@ -16,7 +16,8 @@ from pathlib import Path
 
 from tests.support import Chain, kill, until
 
-PARENTS = {"a": [], "b": ["a"], "c": ["a"], "d": ["b", "c"]}
+PARENTS = {"a": [], "b": ["a"], "c": ["a"], "d": ["b", "c"], "e": ["d"]}
+BELOW = {"a": "bcde", "b": "de", "c": "de", "d": "e", "e": ""}
 STEP = """#!/bin/sh
 echo "$VSLS_RUN begin $VSLS_JOB $([ -e "status/${VSLS_JOB}_start" ] || echo unclaimed)" >>ledger
 sleep "${NAP:-0}"
@@ -49,7 +50,7 @@ class Trial:
             chain.shows("c_end")
         elif scenario != "first start":
             chain.run("start")
-            self.asked.update("bd" if scenario == "rerun" else "")
+            self.asked.update("bde" if scenario == "rerun" else "")
         self.command = {"rerun": ["rerun", "b"]}.get(scenario, scenario.split()[-1:])
 
     def crash_at_step(self, step, whom):
@@ -86,7 +87,7 @@ class Trial:
             if "master_start" not in chain.markers():
                 chain.run("start")
             elif broken := [job for job, state in chain.states().items() if state in ("lost", "failed")]:
-                self.asked.update({*broken, *("bcd" if "a" in broken else "d")})
+                self.asked.update({job for first in broken for job in first + BELOW[first]})
                 chain.run("rerun", *broken)
             else:
                 chain.run("resume")

@@ -40,10 +40,10 @@ WITHOUT = {
 }
 
 
-def needs_rule(rule, needed_here=True):
-    """Runs the test twice: it must pass, and must fail once the rule is taken out."""
-    if not needed_here:
-        return pytest.mark.parametrize("without", [[]], ids=["holds"])
+def needs_rule(*rules):
+    """The test must pass, and must fail once any of these rules is taken out."""
+
+    names = ["holds", *(f"fails without {rule}" for rule in rules)]
 
     def decorate(test):
         @functools.wraps(test)
@@ -56,6 +56,6 @@ def needs_rule(rule, needed_here=True):
             assert "never happened" not in str(failure.value), "it must fail by what it saw, not by waiting"
             return None
 
-        return pytest.mark.parametrize("without", [[], WITHOUT[rule]], ids=["holds", f"fails without {rule}"])(both)
+        return pytest.mark.parametrize("without", [[], *map(WITHOUT.get, rules)], ids=names)(both)
 
     return decorate

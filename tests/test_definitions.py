@@ -92,6 +92,14 @@ def test_a_file_as_people_save_it_means_the_same(chain):
     assert "save the file as UTF-8" in chain.run("start", code=2)
 
 
+def test_a_large_file_is_read_like_a_small_one(chain):
+    padding = "".join(f"[j{number}]\nrun = '''\n[not-a-table]\n{'#' * 400}\n'''\n" for number in range(1000))
+    chain.write("jobs/a.toml", padding)
+    assert chain.run("check").startswith("1,000 jobs")
+    chain.write("jobs/a.toml", padding.replace("[not-a-table]", "") + "[j0]\n")
+    assert "jobs/a.toml:5001" in chain.run("check", code=2)
+
+
 def test_a_bad_env_file_is_named_by_line_and_never_quoted(chain):
     chain.write("a.env", "A=1\n\nhunter2 oops\n")
     text = chain.define('[a] | env_file = "a.env"').run("start", code=2)

@@ -65,6 +65,30 @@ def test_slots_limit_jobs_at_once(chain):
     assert most_at_once(chain.lines()) == 3
 
 
+def test_quick_jobs_are_not_kept_waiting_behind_a_slow_one(chain):
+    quick = '[{}] | NOTE | each = "1..150" | '
+    master = chain.define("[master] | slots = 2 | " + quick.format("a") + "[slow] | GATE | " + quick.format("b")).spawn(
+        "start"
+    )
+    until(lambda: sum(name.endswith("_end") for name in chain.markers()) == 300)
+    chain.open()
+    master.ends()
+    assert len(chain.begun()) == 301
+
+
+@pytest.mark.parametrize(("kind", "code"), [("skip", 0), ("end", 0), ("kill", 1), ("hold", 3), ("fail", 1)])
+def test_in_a_line_of_quick_jobs_what_one_job_does_to_the_next_counts(chain, kind, code):
+    line = {number: f'[j{number}] | NOTE | after = "j{number - 1}"' for number in range(1, 60)}
+    action = "false" if kind == "fail" else f": >status/j41_{kind}"
+    line[40] = line[40].replace("NOTE", f'run = "{action}"')
+    master = chain.define(" | ".join(["[j0]", *line.values()])).spawn("start")
+    if kind == "hold":
+        chain.shows("j40_end")
+        chain.run("cancel")
+    master.ends(code)
+    assert chain.begun() == [f"j{number}" for number in (*range(1, 40), *range(42, 42 if code else 60))]
+
+
 def test_of_many_starts_exactly_one_runs(chain):
     chain.define("[a] | GATE")
     rivals = [chain.spawn("start") for _ in range(10)]

@@ -123,6 +123,13 @@ def test_items_and_parameters_reach_the_step_exactly_and_stay_text_elsewhere(cha
     assert all(name.replace("_", "").replace(".", "").replace("-", "").isalnum() for name in chain.markers())
 
 
+def test_accents_reach_the_step_in_an_ascii_locale(chain):
+    chain.write("a.env", "A=café")
+    chain.define('[a] | env_file = "a.env" | run = "echo $A über"')
+    chain.run("start", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert chain.log("a") == "café über\n"
+
+
 def test_parameters_are_for_the_owners_eyes_and_come_back_on_resume(chain):
     chain.define("[a] | run = '[ -e fixed ]; echo ${#TOKEN} $VSLS_DATE >seen'")
     chain.run("start", "TOKEN=hunter2", "--date", "2020-02-03", code=1)

@@ -69,7 +69,7 @@ def test_locks_and_parallel_hold_across_hosts(hosts, key, most):
     assert len(a.begun()) == len(set(a.begun()))
 
 
-@needs_rule("refresh", needed_here=LAB == "sshfs")
+@needs_rule(*["refresh"] * (LAB == "sshfs"))
 def test_what_one_host_publishes_the_other_sees_at_once(hosts, without):
     a, b = hosts
     a.define('[one] | GATE | [two] | GATE | after = "one"').run("start", "-d")
@@ -167,7 +167,7 @@ def test_a_frozen_host_that_thaws_publishes_nothing_and_kills_its_step(hosts, vi
     assert f"end {lost}" not in a.lines()
 
 
-@needs_rule("burial")
+@needs_rule("burial", *["removal after rename"] * (LAB == "nfs"))
 def test_a_lost_jobs_wrapper_cannot_publish_the_outcome_it_had_ready(hosts, without):
     a, b = hosts
     b.rig["pause"] = {"pause": "^link .*status/far_end"}

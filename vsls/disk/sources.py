@@ -49,8 +49,9 @@ def read_sources(chain: Chain) -> Sources:
 
 
 def decode(data: bytes) -> str:
+    """As text that reaches a step or a path as the same bytes, whatever the locale."""
     try:
-        return data.decode("utf-8-sig")
+        return os.fsdecode(data.decode("utf-8-sig").encode())
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None

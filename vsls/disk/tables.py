@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Table = dict[str, Any]
 TOO_MANY_JOBS = f"more than {MOST_JOBS:,} jobs, the limit"
 _IS_NAME = re.compile(NAME).fullmatch
+_PLAIN_HEADER, _PIECE = re.compile(r"\n(?=\[[\w-]+\])"), 100_000
 _NEEDS = {"wait_stable": "wait_for", "wait_timeout": "wait_for"}
 _OTHER_NAMES = {
     **dict.fromkeys(("cmd", "command", "shell"), "run"),
@@ -71,7 +72,7 @@ class Tables:
 
     def _parse(self, file: str, data: bytes) -> Table:
         try:
-            return tomli.loads(decode(data))
+            return _load_toml(decode(data))
         except tomli.TOMLDecodeError as error:
             self.faults.add("", "", f"not valid TOML: {error.msg}", f"{file}:{error.lineno}")
         except (ValueError, RecursionError) as error:
@@ -201,6 +202,24 @@ class Tables:
         table.setdefault("log_lines", 0 if "webhook" in table else 20)
         table.setdefault("timeout", 600 if "run" in table else 20)
         table["env_file"], table["env"] = self.defaults.get("env_file", []), self.defaults.get("env", {})
+
+
+def _load_toml(text: str) -> Table:
+    """In pieces, because the parser's bookkeeping is several times the size of its result."""
+    tables: Table = {}
+    start = 0
+    while start < len(text):
+        header = _PLAIN_HEADER.search(text, start + _PIECE)
+        end = header.end() if header else len(text)
+        try:
+            piece = tomli.loads(text[start:end])
+        except tomli.TOMLDecodeError:  # a fault, or a cut through a string: the whole text tells
+            return tomli.loads(text)
+        if not tables.keys().isdisjoint(piece):
+            return tomli.loads(text)
+        tables.update(piece)
+        start = end
+    return tables
 
 
 def schedule_in(sources: Sources) -> Schedule | None:
