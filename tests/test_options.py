@@ -23,7 +23,7 @@ def test_cancel_ends_a_retry_delay(chain):
     master = chain.define('[a] | retries = 1 | retry_delay = "1h" | run = "echo begin a >>ledger; false"').spawn(
         "start"
     )
-    chain.began("a")
+    until(lambda: chain.begun() and "trying again in 1h" in chain.reason("a"))
     chain.run("cancel")
     master.ends(3)
     assert chain.begun() == ["a"]
@@ -112,6 +112,19 @@ def test_running_a_job_between_the_two_again_runs_both_and_no_other(chain, comma
     (chain / "ledger").unlink()
     chain.run(*command)
     assert chain.begun() == ["stop", "load.eu", "restart"]
+
+
+def test_running_the_undone_job_again_undoes_it_again(chain):
+    chain.define(SERVICE).run("start")
+    (chain / "ledger").unlink()
+    chain.run("rerun", "stop", "--alone")
+    assert chain.begun() == ["stop", "restart"]
+
+
+def test_more_slots_than_descriptors_are_not_used(chain):
+    chain.prefix = ["sh", "-c", 'ulimit -n 110; exec "$@"', "-"]
+    chain.define('[a] | NOTE | each = "1..200"').run("start", "--slots", 200)
+    assert len(chain.begun()) == 200
 
 
 def test_only_if_runs_skips_or_fails(chain):
@@ -221,6 +234,9 @@ def test_only_and_skip_leave_jobs_out_and_a_dry_run_changes_nothing(chain):
     assert chain.begun() == ["a", "c", "b"]
     assert [entry["whole"] for entry in chain.history()] == [False, False]
     chain.run("start", "--only", "nothing", code=2)
+    chain.run("hold", "b")
+    assert [line.split()[2] for line in chain.run("start", "-n").splitlines()[:3]] == ["a", "b", "c"]
+    assert "held until `vsls release`: b" in chain.run("status")
 
 
 def test_keep_prunes_even_read_only_folders_but_never_the_live_run_or_the_history(chain):

@@ -135,6 +135,11 @@ def test_rerun_works_in_a_live_and_in_an_ended_run(chain, live, flags, again):
     assert [job for job in chain.begun() if job != "slow"] == ["a", "b", "c", *again]
 
 
+def test_rerun_of_a_blocked_job_names_what_blocks_it(chain):
+    chain.define('[a] | run = "false" | [b] | after = "a"').run("start", code=1)
+    assert "a failed" in chain.run("rerun", "b", code=4)
+
+
 def test_rerun_of_a_running_job_waits_for_it(chain):
     master = started(chain)
     chain.run("rerun", "a")

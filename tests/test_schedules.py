@@ -114,6 +114,15 @@ def test_a_whole_run_by_hand_counts_for_the_timethat_is_due(chain):
     assert days(chain) == ["01-02", "01-03", "01-03"]
 
 
+def test_a_time_that_cannot_start_shows_in_status_and_stays_due(chain):
+    tick(scheduled(chain, jobs='[a] | NOTE | each_file = "in/*"'), "01-02T06:00", code=2)
+    assert "could start no run" in chain.run("status")
+    chain.write("in/late")
+    tick(chain, "01-02T06:01")
+    assert chain.begun() == ["a.late"]
+    assert "could start no run" not in chain.run("status")
+
+
 def test_racing_ticks_fire_once(chain):
     scheduled(chain)
     for day in ("01-02", "01-03"):

@@ -16,7 +16,7 @@ from vsls.disk.sources import Sources, read_sources
 from vsls.disk.tables import Tables
 from vsls.errors import FAILED, OK, UsageError
 from vsls.pure.keys import json_schema
-from vsls.pure.text import counted, printable
+from vsls.pure.text import counted, printable, some_of
 from vsls.views import graph
 
 _FIRST_CHAIN = {
@@ -90,6 +90,8 @@ def do_check(arguments: Namespace) -> int:
             say([f"next run: {iso_time(schedule.next_after(int(time.time())), schedule.zone)}"])
     except UsageError as error:
         code = complain(error)
+    others = sorted(name for name in chain.files.listing(chain.jobs) if not name.lower().endswith(".toml"))
+    say([printable(f"not read, as only jobs/*.toml are: {some_of(others, 10)}")] * bool(others))
     try:
         say([probe.verdict(chain)])
     except UsageError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from argparse import Namespace
 from contextlib import suppress
 
@@ -17,7 +18,7 @@ _SCRIPTS = {
 _vsls() { mapfile -t COMPREPLY < <("${1/#\\~/$HOME}" --complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null); }
 complete -o default -F _vsls vsls vsls.pyz""",
     "zsh": """\
-_vsls() { compadd -- ${(f)"$(${~words[1]} --complete "${(@Q)words[2,CURRENT]}" 2>/dev/null)"} || _files; }
+_vsls() { compadd -- ${(f)"$(${~words[1]} --complete "${(@)words[2,CURRENT]}" 2>/dev/null)"} || _files; }
 (( $+functions[compdef] )) || { autoload -Uz compinit && compinit; }
 compdef _vsls vsls vsls.pyz""",
 }
@@ -33,7 +34,7 @@ def do_completion(arguments: Namespace) -> int:
 def complete(words: list[str]) -> int:
     """Print what the last word may become."""
     *before, begun = words or [""]
-    with suppress(VslsError, OSError):
+    with suppress(VslsError, OSError, ValueError):
         say(choice for choice in _choices(before, begun) if choice.startswith(begun))
     return OK
 
@@ -44,7 +45,7 @@ def _choices(before: list[str], begun: str) -> list[str]:
         at = before.index("-C")
         if at == len(before) - 1:
             return []
-        directory, before = os.path.expanduser(before[at + 1]), before[:at] + before[at + 2 :]
+        directory, before = os.path.expanduser(" ".join(shlex.split(before[at + 1]))), before[:at] + before[at + 2 :]
     if not before:
         return [*COMMANDS, "--help", "--version", "-C"] if begun else list(COMMANDS)
     if before[0] not in COMMANDS:

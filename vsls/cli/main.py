@@ -15,6 +15,8 @@ from vsls.errors import FAILED, OK, USAGE, DefinitionError, UsageError, VslsErro
 from vsls.pure.text import did_you_mean, printable, quoted
 
 _INTERRUPTED = 130
+_OTHER_NAMES = {"run": "start", "stop": "cancel", "ls": "status", "list": "status", "retry": "resume"}
+_LARGEST = {"--slots": 4096, "--count": 1_000_000}
 
 
 def main() -> None:
@@ -66,7 +68,7 @@ def _dispatch(words: list[str]) -> int:
 
         return complete(rest)
     if name not in COMMANDS:
-        hint = did_you_mean(name, COMMANDS) or "; `vsls --help` lists them"
+        hint = did_you_mean(_OTHER_NAMES.get(name, name), COMMANDS) or "; `vsls --help` lists them"
         raise UsageError(f"unknown command {quoted(name)}{hint}")
     try:
         arguments = _parse(name, rest)
@@ -92,12 +94,12 @@ def _parse(name: str, words: list[str]) -> Namespace:
         elif not takes:
             parser.add_argument(*flags.split(), action="store_true", help=meaning)
         else:
-            action, kind = "append" if count else "store", _count if takes == "N" else str
+            action, kind = "append" if count else "store", partial(_count, flags) if takes == "N" else str
             parser.add_argument(*flags.split(), metavar=takes, action=action, type=kind, help=meaning or SUPPRESS)
     return parser.parse_intermixed_args(words)
 
 
-def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and 0 < int(text[:9]) <= 1_000_000):
-        raise UsageError(f"expected a whole number from 1 to 1,000,000, not {quoted(text)}")
+def _count(flag: str, text: str) -> int:
+    if not (text.isascii() and text.isdigit() and 0 < int(text[:9]) <= _LARGEST[flag]):
+        raise UsageError(f"{flag}: expected a whole number from 1 to {_LARGEST[flag]:,}, not {quoted(text)}")
     return int(text)

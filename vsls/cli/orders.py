@@ -56,7 +56,7 @@ def do_hold(arguments: Namespace) -> int:
 
 def do_release(arguments: Namespace) -> int:
     chain = Chain.find(arguments.C)
-    held = {name.removesuffix("_hold") for name in chain.files.listing(chain.status) if name.endswith("_hold")}
+    held = runs.holds(chain)
     # A hold may outlast its job.
     names = [name for name in arguments.jobs if name in held]
     if patterns := [name for name in arguments.jobs if name not in held]:

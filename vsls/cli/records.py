@@ -45,7 +45,7 @@ def do_log(arguments: Namespace) -> int:
                 found |= Reader(seen.folder.log(name)).copy_to(1)
         if not found:
             report = seen.report(chosen[0])
-            raise Busy(f"{report.name} has no log: it is {report.state}" + f" ({report.reason})" * bool(report.reason))
+            raise Busy(f"{report.name} has no log: {report.state}" + f" ({report.reason})" * bool(report.reason))
     return OK
 
 

@@ -10,12 +10,12 @@ from contextlib import closing, suppress
 
 from vsls.cli.context import own_command, parameters_in, say
 from vsls.cli.main import complain
+from vsls.disk import runs
 from vsls.disk.chain import Chain
 from vsls.disk.sources import read_sources
 from vsls.disk.tables import Tables
 from vsls.errors import FAILED, OK, DefinitionError, VslsError, exit_code_of
 from vsls.model import Run
-from vsls.pure.plan import Plan
 from vsls.running import launch
 from vsls.running.listener import Listener
 from vsls.running.signals import fork, redirect_output
@@ -30,8 +30,7 @@ def do_start(arguments: Namespace) -> int:
         from vsls.views.graph import dry_run
 
         run, definitions, _ = launch.prepare(chain, Tables(read_sources(chain)), options)
-        holds = [name for name in chain.files.listing(chain.status) if name.endswith("_hold")]
-        say(dry_run(run, Plan(definitions, holds)))
+        say(dry_run(run, definitions, runs.holds(chain)))
         return OK
 
     def start(listener: Listener) -> str:

@@ -54,14 +54,15 @@ def _look(chain: Chain, arguments: Namespace, watch: Watch, colour: bool) -> tup
 
         chosen = select(seen.plan.jobs, arguments.jobs)
     next_time, messages = _next_time(chain), unsent(chain)
+    outlook = status.outlook(next_time, runs.holds(chain, state), os.path.exists(chain.broken), messages)
     if arguments.json:
         value: dict[str, Any] = status.as_json(seen, chosen) if seen else {"run": None, "state": "none", "jobs": {}}
         lines = [json.dumps({**value, "next": next_time or None, "unsent": messages})]
     elif seen:
-        ending = status.advice(seen, own_command(arguments)) + status.outlook(next_time, messages)
+        ending = status.advice(seen, own_command(arguments)) + outlook
         lines = [*status.headline(seen, colour), *status.table(seen, chosen, colour), *ending]
     else:
-        lines = [f"no run yet; `{own_command(arguments)} start` begins one", *status.outlook(next_time, messages)]
+        lines = [f"no run yet; `{own_command(arguments)} start` begins one", *outlook]
     return lines, seen and (seen.result, seen.plan.states), bool(seen and seen.result == "running")
 
 

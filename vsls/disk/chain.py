@@ -23,6 +23,7 @@ class Chain:
         self.history = f"{state}/history"
         self.schedule = f"{state}/schedule"
         self.idle = f"{state}/idle"
+        self.broken = f"{state}/broken"  # there while ticks can start no run
         self.outbox = f"{state}/outbox"
         self.outbox_locks = f"{state}/senders"
         self.serve_locks = f"{state}/serve"

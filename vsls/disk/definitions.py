@@ -105,7 +105,7 @@ class _Builder:
         prefix = os.path.normpath(root + head + "x")[:-1]
         paths = sorted(iglob(escape(prefix) + "*" + escape(tail)))
         if not paths:
-            raise ValueError(f"no file matches {quoted(pattern)}")
+            raise ValueError(f"no file matches {quoted(pattern)}, which is searched before any job runs")
         items = [path[len(prefix) : len(path) - len(tail)] for path in paths]
         return [(item, head + item + tail) for item in items]
 

@@ -107,17 +107,17 @@ class History:
         if state and state.run.on_schedule and state.run.whole and (end := epoch_of(state.run.window_end)):
             if state.run.cause == "schedule":
                 page["fired"] = max(page.get("fired", 0), int(end))
-            elif state.run.cause == "start" and _began_in_time(state.run.time, state.run.window_end):
+            elif state.run.cause == "start" and began_in_time(state.run.time, state.run.window_end):
                 page["ahead"] = [*page.get("ahead", ()), int(end)]
         page["ahead"] = sorted({time for time in page.get("ahead", ()) if time > page.get("fired", 0)})[-1000:]
         return page
 
 
 def counts(entry: Entry) -> bool:
-    return entry.is_good and _began_in_time(entry.time, entry.window_end)
+    return entry.is_good and began_in_time(entry.time, entry.window_end)
 
 
-def _began_in_time(time: str, window_end: str) -> bool:
+def began_in_time(time: str, window_end: str) -> bool:
     """A run for a date in the future says nothing about that date's work."""
     return (epoch_of(time) or 0) >= (epoch_of(window_end) or 0)
 

@@ -32,7 +32,7 @@ def circumstances(chain: Chain) -> str | None:
     token = markers.parse(chain.files.read(end)).get("token") if chain.files.exists(end) else None
     if not token and chain.files.exists(f"{chain.status}/master_start"):
         return None
-    return f"{token} {Record(chain.files, chain.outbox).generation()}"
+    return f"{token} {os.path.exists(chain.broken)} {Record(chain.files, chain.outbox).generation()}"
 
 
 def recall(chain: Chain, sources: Sources, given: str | None = None) -> Idle | None:

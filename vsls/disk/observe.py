@@ -77,6 +77,8 @@ class Observation:
             claim = self.marker(f"{job.name}_start")
             host, began = claim.get("host", ""), claim.get("time", "")
             reason = (f"on {host}" if host else "") + (f", Slurm job {claim['slurm']}" if "slurm" in claim else "")
+            if job.spec.retry_delay:
+                reason += self._retry_note(job)
             return report._replace(reason=reason, host=host, duration=_since(began))
         if state not in OUTCOME_MARKERS:
             return report
@@ -84,10 +86,16 @@ class Observation:
             return report._replace(reason="its wrapper is gone; the outcome is unknown")
         return markers.report_of(report, self.marker(name))
 
+    def _retry_note(self, job: Job) -> str:
+        from vsls.disk.logs import last_lines
+
+        last = "".join(last_lines(self.folder.log(job.name), 1)).partition("vsls: ")[2]
+        return f", between attempts ({last})" if "; trying again" in last else ""
+
     def _why_not_started(self, job: Job) -> str:
         spec = job.spec
         if self.result != "running":
-            return "ready, but the run has no master" if self.run.id else "ready"
+            return "ready; `vsls resume` starts it"
         if (
             spec.host
             and spec.slurm is None

@@ -122,6 +122,12 @@ def live_jobs(chain: Chain, state: RunState, watch: Watch) -> dict[str, dict[str
     }
 
 
+def holds(chain: Chain, state: RunState | None = None) -> set[str]:
+    """The names that are held. A current `state` spares a listing."""
+    names = state.markers if state and state.folder == chain.status else chain.files.listing(chain.status)
+    return {name.removesuffix("_hold") for name in names if name.endswith("_hold")}
+
+
 def kept_ids(chain: Chain) -> list[str]:
     return sorted(filter(re.compile(RUN_ID).fullmatch, chain.files.listing(chain.runs)))
 

@@ -19,6 +19,7 @@ Table = dict[str, Any]
 TOO_MANY_JOBS = f"more than {MOST_JOBS:,} jobs, the limit"
 _IS_NAME = re.compile(NAME).fullmatch
 _PLAIN_HEADER, _PIECE = re.compile(r"\n(?=\[[\w-]+\])"), 100_000
+_SETTINGS_NAMES = ("default", "defaults", "settings", "config", "global", "options")
 _NEEDS = {"wait_stable": "wait_for", "wait_timeout": "wait_for"}
 _OTHER_NAMES = {
     **dict.fromkeys(("cmd", "command", "shell"), "run"),
@@ -123,7 +124,9 @@ class Tables:
         for written, value in table.items():
             key = written.lower()
             try:
-                if key not in keys:
+                if key not in keys and keys is JOB_KEYS and isinstance(value, dict) and JOB_KEYS.keys() & value:
+                    self.faults.add(f"{name}.{written}", "", "a name can't hold a dot; `each` makes such jobs", file)
+                elif key not in keys:
                     self.faults.add(name, key, f"unknown key {quoted(written)}{self._hint(key, keys)}", file)
                 elif key in known:
                     raise ValueError("given twice")
@@ -148,6 +151,10 @@ class Tables:
             for one, other in (("step", "run"), ("each", "each_file")):
                 if one in own and other in own:
                     self.faults.add(name, other, f"has both {one} and {other}; keep one")
+        if name.lower() in _SETTINGS_NAMES and own and own.keys().isdisjoint(("step", "run", "after")):
+            self.faults.add(name, "", "this would be a job; settings go in [master], job keys in [master.defaults]")
+        if "wait_for" in own and any(re.search(r"(?<!\$)\$\(", path) for path in own["wait_for"]):
+            self.faults.add(name, "wait_for", "wait_for runs no $(command); for a date, write ${VSLS_DATE:%Y%m%d}")
         table = own
         if self.defaults:
             table = {**self.defaults, **own, "env": {**self.defaults.get("env", {}), **own.get("env", {})}}

@@ -27,7 +27,7 @@ def jobs_to_resume(plan: Plan) -> set[int]:
 
 
 def with_undone(plan: Plan, chosen: set[int]) -> set[int]:
-    """Add each pair of an `undoes` job and what it undid, if a chosen job lies between the two."""
+    """Add each pair of an `undoes` job and what it undid, if a chosen job is that one or lies between the two."""
     chosen = set(chosen)
     pairs = {at: job.undoes for at, job in enumerate(plan.jobs) if job.undoes is not None and plan.has_acted(at)}
     while needed := [at for at, undone in pairs.items() if not chosen.isdisjoint(_between(plan, undone, at))]:
@@ -71,7 +71,7 @@ def _between(plan: Plan, top: int, bottom: int) -> set[int]:
     for at in sorted(above):
         if not reached.isdisjoint(plan.jobs[at].parents):
             reached.add(at)
-    return reached - tops
+    return reached
 
 
 def _is_conditional(plan: Plan, at: int) -> bool:

@@ -37,8 +37,8 @@ def compose(chain: str, command: str, events: Sequence[Event], folded: int, log_
     if more := folded + sum(event.get("more", 0) for event in failures):
         blocks.append(f"and {more:,} more")
     advice = [f"{command} status"]
-    if any(not event["lost"] for event in failures):
-        advice = [f"To go on once it is fixed and the run has ended: {command} resume"]
+    if failed := next((event["job"] for event in failures if not event["lost"]), None):
+        advice = [f"Once it is fixed: {command} resume", f"Or, while the run is still going: {command} rerun {failed}"]
     if lost := next((event["job"] for event in failures if event["lost"]), None):
         advice.append(
             f"If {lost} should run again: {command} rerun {lost}; if it did its work, touch status/{lost}_end"
@@ -58,7 +58,7 @@ def digest(chain: str, start: str, end: str, entries: Sequence[Entry]) -> tuple[
     summary = ", ".join(f"{count:,} {result}" for result, count in results.most_common()) or "no runs"
     subject = printable(f"{chain}: {summary} from {start[:16].replace('T', ' ')} to {end[:16].replace('T', ' ')}")
     ran = [entry for entry in entries if entry.run]
-    lines = [subject, "", f"Window: {start} to {end}", f"{counted(len(ran), 'run')}: {summary}"]
+    lines = [subject, "", f"Window: {start} to {end}", counted(len(ran), "run") + f": {summary}" * bool(entries)]
     if durations := sorted(entry.duration for entry in ran if entry.duration is not None):
         shown = map(show_duration, (durations[0], durations[len(durations) // 2], durations[-1]))
         lines.append("Duration: shortest {}, median {}, longest {}".format(*shown))
@@ -68,6 +68,6 @@ def digest(chain: str, start: str, end: str, entries: Sequence[Entry]) -> tuple[
     lines.append("")
     for entry in listed:
         took = "" if entry.duration is None else show_duration(entry.duration)
-        when = (entry.time or entry.window_end)[:16].replace("T", " ")
+        when = entry.time[:16].replace("T", " ")
         lines.append(f"{when}  {entry.result:<11} {took:>7}  {some_of(entry.failed)}".rstrip())
     return subject, "\n".join(lines).rstrip() + "\n"

@@ -29,7 +29,7 @@ def rounds(chain: Chain, timeout: float | None = None) -> Iterator[None]:
         now = time.monotonic()
         pause = max(0.4 if chain.files.shared else min(0.02 + (now - began) / 50, 0.25), min((now - before) * 10, 5))
         if timeout is not None and now - began >= timeout:
-            raise Busy(f"still not over after {show_duration(timeout)}")
+            raise Busy(f"gave up waiting after {show_duration(timeout)}")
         time.sleep(pause if timeout is None else min(pause, began + timeout - now))
 
 

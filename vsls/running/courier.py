@@ -25,7 +25,7 @@ from vsls.disk.records import Value
 from vsls.disk.zones import load_zone
 from vsls.model import Entry, Settings
 from vsls.pure import messages, windows
-from vsls.pure.schedule import Schedule, iso_time
+from vsls.pure.schedule import Schedule, Zone, iso_time
 from vsls.pure.text import epoch_of
 from vsls.running import events
 from vsls.running.senders import NotSent, send
@@ -168,21 +168,22 @@ def _freeze_digest(chain: Chain, table: Value, box: Value, now: int) -> None:
     if turn.fire is not None:
         span = windows.window_of(schedule, turn.fire)
         start, end = (iso_time(instant, schedule.zone) for instant in span)
-        subject, text = messages.digest(title_of(chain), start, end, _entries_in(chain, *span))
+        subject, text = messages.digest(title_of(chain), start, end, _entries_in(chain, *span, schedule.zone))
         expires = min(schedule.next_after(turn.fire) - 1, windows.last_chance(schedule, turn.fire, skip_after))
         message = new_message(subject, text, "digest", [start, end, box["digest"].get("sent", "")])
         box["messages"].append({**message, "expires": expires})
         box["digest"].update(settled=turn.fire, fired=turn.fire)
 
 
-def _entries_in(chain: Chain, start: int, end: int) -> list[Entry]:
+def _entries_in(chain: Chain, start: int, end: int, zone: Zone) -> list[Entry]:
     def began(entry: Entry) -> float:
         return epoch_of(entry.time or entry.window_end) or 0
 
     state = runs.current(chain)
     history = History(chain, state, runs.live_state(chain, state, Watch(chain, acts=False))[1] if state else "")
     recent = takewhile(lambda entry: not entry.run or began(entry) >= start, history.entries())
-    return sorted((entry for entry in recent if start <= began(entry) < end), key=began)
+    inside = sorted((entry for entry in recent if start <= began(entry) < end), key=began)
+    return [entry._replace(time=iso_time(int(began(entry)), zone)) for entry in inside]
 
 
 def _drop(box: Value, message: Value, why: str) -> None:

@@ -5,6 +5,7 @@ Its own wrappers report through a pipe, so a child starts at once. It polls only
 
 from __future__ import annotations
 
+import errno
 import gc
 import time
 from collections import deque
@@ -234,7 +235,7 @@ class Dispatcher:
             return False
 
     def _dispatch(self) -> None:
-        slots = self._slots or self.settings.slots
+        slots = min(self._slots or self.settings.slots, self.pool.most)
         if self._paused_until and time.monotonic() < self._paused_until:
             return
         while len(self.pool.batches) < slots:
@@ -293,10 +294,11 @@ class Dispatcher:
         self.view.outdate()
 
     def _endure(self, error: OSError) -> None:
-        """Wait for space for ever, and for a server as long as other hosts would wait for us."""
+        """Wait for space or a process for ever, and for a server as long as other hosts would wait for us."""
         self._troubled_since = self._troubled_since or time.monotonic()
         patience = self.settings.lost_after if self.chain.files.shared or self.pool.busy else 0
-        if error.errno not in NO_SPACE and time.monotonic() - self._troubled_since >= patience:
+        will_pass = error.errno in NO_SPACE or (error.errno in (errno.EAGAIN, errno.ENOMEM) and self.pool.busy)
+        if not will_pass and time.monotonic() - self._troubled_since >= patience:
             raise error
         self.warn(explain(error))
         self.follow_anew()

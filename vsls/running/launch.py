@@ -10,7 +10,7 @@ from vsls.disk import definitions, markers, runs, snapshot
 from vsls.disk.chain import Chain
 from vsls.disk.drafts import Drafts
 from vsls.disk.environment import Environment
-from vsls.disk.history import History
+from vsls.disk.history import History, began_in_time
 from vsls.disk.liveness import Watch
 from vsls.disk.processes import host_name
 from vsls.disk.requests import Requests
@@ -23,7 +23,8 @@ from vsls.errors import Busy, Fenced, VslsError
 from vsls.model import Definitions, Run
 from vsls.pure import again
 from vsls.pure.graph import select
-from vsls.pure.plan import Plan
+from vsls.pure.plan import OUTCOME_MARKERS, Plan, State
+from vsls.pure.reasons import Reasons
 from vsls.pure.text import some_of
 from vsls.running import lifecycle
 from vsls.running.listener import Listener
@@ -78,6 +79,8 @@ def start_as_master(
     signals()
     kept = lifecycle.begin(mastery, run, built, tables.sources.mode, options.parameters)
     listener.run_began(run, "started")
+    if run.on_schedule and not began_in_time(run.time, run.window_end):
+        listener.notice("that window has not closed yet, so the schedule will run it again when it has")
     return _lead(Master(mastery, kept, environment, listener, options.slots))
 
 
@@ -88,7 +91,10 @@ def run_again(chain: Chain, named: Sequence[str], alone: bool, listener: Listene
         raise Busy("there is no run to go on with; `vsls start` begins one")
     with Mastery(chain, tables.settings.lost_after) as mastery:
         if not named:
-            mastery.take(patient=listener)
+            try:
+                mastery.take(patient=listener)
+            except Busy as error:
+                raise Busy(f"{error}; in a live run, `vsls rerun JOB` runs a job again") from None
         elif not mastery.try_to_take():
             state = _current(chain)
             if state.result:
@@ -198,10 +204,20 @@ def _choose(
             if live := sorted(set(gone).intersection(runs.live_jobs(chain, state, watch))):
                 raise Busy(f"{some_of(live)} still runs but is no longer in jobs/; let it end, or `vsls kill` it")
     chosen = again.jobs_to_rerun(plan, picked, alone) if named else again.jobs_to_resume(plan)
+    if picked:
+        _refuse_if_blocked(plan, set(state.markers) - _STOP_MARKERS, picked, chosen)
     if built.end_after:
         ran = [built.jobs[at].name for at in chosen if at in picked or plan.has_acted(at)]
         built = built._replace(asked_again=sorted({*built.asked_again, *ran}))
     return built, [built.jobs[at].name for at in chosen]
+
+
+def _refuse_if_blocked(plan: Plan, names: set[str], picked: Sequence[int], chosen: set[int]) -> None:
+    cleared = [f"{plan.jobs[at].name}_{kind}" for at in chosen for kind in ("start", *OUTCOME_MARKERS.values())]
+    after = Plan(plan.definitions, names.difference(cleared))
+    if all(after.states[at] == State.BLOCKED for at in picked):
+        why = Reasons(after).of(picked[0])
+        raise Busy(f"{plan.jobs[picked[0]].name} can't run, as {why}; rerun that job, or touch its _skip in status/")
 
 
 def _request(

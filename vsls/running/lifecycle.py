@@ -35,6 +35,7 @@ def begin(mastery: Mastery, run: Run, definitions: Definitions, mode: int, param
     if not drafts.publish(f"{chain.status}/master_start", runs.start_content(drafts, run), durable=True):
         raise Busy("another run has begun")
     sync_folder(chain.status)
+    drafts.discard(chain.broken)
     return kept
 
 

@@ -32,6 +32,7 @@ class Pool:
     def __init__(self, make_wrapper: Callable[[], Wrapper]) -> None:
         self.busy: dict[str, int] = {}  # the pid that has each job
         self.batches: dict[int, Sequence[Job]] = {}  # of each pid that is at work
+        self.most = max(os.sysconf("SC_OPEN_MAX") - 100, 4)  # each takes a descriptor
         self._make_wrapper = make_wrapper
         self._idle: list[int] = []
         self._orders: dict[int, int] = {}  # the pipe to each pid

@@ -12,6 +12,7 @@ from zlib import crc32
 
 from vsls.disk import definitions, idle, markers, runs, snapshot
 from vsls.disk.chain import Chain
+from vsls.disk.files import write_new
 from vsls.disk.history import History, counts
 from vsls.disk.outbox import outbox_of
 from vsls.disk.records import Record, Value
@@ -50,6 +51,7 @@ class Tick:
             self.mastery.alerts.send(eager=eager)
         if broken:
             raise broken
+        self.mastery.drafts.discard(self.chain.broken)
 
     def note_idle(self) -> None:
         """After the courier: if nothing is left to do, spare the next ticks the work."""
@@ -183,8 +185,10 @@ def tick(chain: Chain, sources: Sources, listener: Listener, serving: bool = Fal
 
 
 def tell_broken(mastery: Mastery, error: DefinitionError, occasion: str = "broken") -> None:
+    with suppress(OSError):
+        write_new(mastery.chain.broken, b"")
     key = f"{occasion} {crc32(str(error).encode(errors='replace'))}"
-    mastery.alerts.tell(mastery.drafts, "fail", key, f"no run can start: the definitions are broken\n{error}")
+    mastery.alerts.tell(mastery.drafts, "fail", key, f"no run can start\n{error}")
 
 
 def tell_broken_start(chain: Chain, error: DefinitionError) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from vsls.model import Job, Run
+from vsls.model import Definitions, Job, Run
 from vsls.pure.outline import Node, nodes_of
 from vsls.pure.plan import Plan, State
 from vsls.pure.reasons import Reasons
@@ -60,19 +60,22 @@ def as_mermaid(jobs: Sequence[Job]) -> list[str]:
     return lines
 
 
-def dry_run(run: Run, plan: Plan) -> list[str]:
-    """Plays the plan through as if every job succeeded."""
-    rows, stage = [], 0
-    while due := [at for at in sorted(plan.changes) if plan.states[at] in (State.READY, State.HELD, State.TO_SKIP)]:
+def dry_run(run: Run, definitions: Definitions, holds: Collection[str]) -> list[str]:
+    """Plays the plan through as if every job succeeded and every hold were released."""
+    rows, stage, plan = [], 0, Plan(definitions, ())
+    while due := [at for at in sorted(plan.changes) if plan.states[at] in (State.READY, State.TO_SKIP)]:
         plan.changes = {}
         stage += 1
         reasons, markers = Reasons(plan), []
         for at in due:
-            job, state = plan.jobs[at], plan.states[at]
-            if not plan.upstream(at) or state == State.TO_SKIP:
-                verb = {State.READY: "run", State.HELD: "hold", State.TO_SKIP: "skip"}[state]
-                rows.append((str(stage), verb, job.name, reasons.of(at) or _what(job)))
-                markers += [f"{job.name}_{kind}" for kind in (["skip"] if verb == "skip" else ["start", "end"])]
+            job = plan.jobs[at]
+            if plan.states[at] == State.TO_SKIP:
+                rows.append((str(stage), "skip", job.name, reasons.of(at)))
+                markers.append(f"{job.name}_skip")
+            else:
+                held = next((f"(held by {name}_hold)" for name in (job.name, job.table, "master") if name in holds), "")
+                rows.append((str(stage), "run", job.name, f"{_what(job)} {held}".strip()))
+                markers += [f"{job.name}_start", f"{job.name}_end"]
         plan.update(markers)
     rows += [("", "skip", name, "end_after is reached first") for name in plan.named(State.STOPPED)]
     window = [f"window {run.window_start} to {run.window_end}"] if run.on_schedule else []

@@ -14,7 +14,7 @@ from vsls.disk.chain import Chain
 from vsls.disk.history import History
 from vsls.disk.liveness import Watch
 from vsls.model import Run
-from vsls.pure.plan import FAILURES, Plan
+from vsls.pure.plan import FAILURES, Plan, State
 from vsls.pure.text import printable, show_duration, some_of
 from vsls.running.listener import Listener
 from vsls.views.terminal import is_terminal, painted, took, wants_colour
@@ -33,22 +33,25 @@ class Progress(Listener):
         self._live_line = ""
         self._began = self._next_redraw = 0.0
         self._usual: float | None = None
+        self._saw_all = False
+        self._plan: Plan | None = None
         self._total: tuple[Plan, int] | None = None
 
     def run_began(self, run: Run, how: str) -> None:
-        self._began = time.monotonic()
+        self._began, self._saw_all = time.monotonic(), how == "started"
         self.notice(f"run {run.id} {how}" + (f" for {run.window_end}" if run.on_schedule else ""))
         if self.on_begin:
             self._write_all(1)
             self.on_begin(run)
             self._live = self._colour = False
         if self._live:
-            self._usual = _usual_duration(self.chain) if how == "started" and run.whole else None
+            self._usual = _usual_duration(self.chain) if self._saw_all and run.whole else None
 
     def job_ended(self, name: str, state: str, duration: float | None, reason: str) -> None:
         self._add(f"{painted(state, self._colour, 8)}{name}  {took(duration)}  {printable(reason)}".rstrip())
 
     def progress(self, plan: Plan, running: Collection[str]) -> None:
+        self._plan = plan
         if self._live and time.monotonic() >= self._next_redraw and len(self._unwritten) < 10_000:
             self._next_redraw = time.monotonic() + 0.2
             line = self._describe(plan, running)
@@ -63,7 +66,10 @@ class Progress(Listener):
 
     def run_ended(self, run: Run, result: str) -> None:
         if result == "ok":
-            self._add(f"run {run.id}: {painted(result, self._colour)} after {took(time.monotonic() - self._began)}")
+            if self._plan and (unstarted := self._plan.named(State.STOPPED)):
+                self._add(f"not started, as end_after was reached: {some_of(unstarted, 10)}")
+            after = f" after {took(time.monotonic() - self._began)}" if self._saw_all else ""
+            self._add(f"run {run.id}: {painted(result, self._colour)}{after}")
         else:
             self._add()
             self._write_all(1)
@@ -97,7 +103,9 @@ class Progress(Listener):
             self._total = plan, sum(bool(job.table) for job in plan.jobs)
         total, spent = self._total[1], time.monotonic() - self._began
         line = f"{total - plan.unsettled:,}/{total:,}  {show_duration(max(int(spent), 1))}"
-        if self._usual and self._usual > spent:
+        if plan.cancelled:
+            line = "cancelling:"
+        elif self._usual and self._usual > spent:
             line += f", about {show_duration(int(self._usual - spent) + 1)} left"
         if running:
             line += f"  running {some_of(list(islice(running, 3)), total=len(running))}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from vsls.disk.observe import Observation
@@ -102,8 +102,13 @@ def advice(seen: Observation, command: str) -> list[str]:
     return lines
 
 
-def outlook(next_time: str, unsent: Sequence[Mapping[str, str]]) -> list[str]:
+def outlook(next_time: str, holds: Collection[str], broken: bool, unsent: Sequence[Mapping[str, str]]) -> list[str]:
     lines = [f"next run: {next_time}"] if next_time else []
+    if holds:
+        names = sorted("the whole chain" if name == "master" else name for name in holds)
+        lines.append(f"held until `vsls release`: {some_of(names, 10)}")
+    if broken:
+        lines.append("the last tick could start no run; `vsls check` says why")
     lines += ["{state}, for notify.{notifier}: {subject} ({reason})".format(**message) for message in unsent]
     return list(map(printable, lines))
 

@@ -40,7 +40,7 @@ def short_time(iso_time: str) -> str:
 
 def columns(rows: Sequence[Sequence[str]], colour: bool = False, state_at: int = -1) -> list[str]:
     """One long cell does not widen its column. Columns with nothing in them are left out."""
-    widths = [min(max(map(len, column)), 44) for column in zip(*rows)]
+    widths = [min(max(map(len, column)), 32) for column in zip(*rows)]
     if not colour:
         template = "".join(f"{{:{width}}}  " if width else "{}" for width in widths)
         return [printable(template.format(*row).rstrip()) for row in rows]

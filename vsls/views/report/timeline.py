@@ -47,7 +47,7 @@ def draw(seen: Observation, reports: Mapping[int, JobReport]) -> str:
     axis = "".join(f"<span>{show_duration(length * quarter / 4) if quarter else 0}</span>" for quarter in range(5))
     body = "".join(f"<b>{name}</b><div>{bars}</div>" for name, bars in rows)
     working = sum(spans[at][1] - spans[at][0] for at in path)
-    waiting = f", and waited {show_duration(length - working)} for files, locks or slots" * (working < length * 0.95)
+    waiting = f", and waited {show_duration(length - working)} in between" * (working < length * 0.95)
     names = escape(printable(some_of([reports[at].name for at in path], 8)))
     kind = "timeline" if len(spans) <= _MOST_NAMED else "timeline packed" + " thin" * (len(rows) > 40)
     return (
