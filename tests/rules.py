@@ -20,8 +20,8 @@ WITHOUT = {
     "request last": [
         [
             "vsls.running.master",
-            "        self.alerts.collect(self.drafts)\n",
-            "        requests.remove(self.drafts, self.view.pending)\n",
+            "self.alerts.collect(self.drafts)",
+            "requests.remove(self.drafts, due)",
         ]
     ],
     "events before moving": [["vsls.running.lifecycle", "        mastery.alerts.collect(drafts)\n", ""]],

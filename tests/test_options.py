@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import pytest
 
@@ -119,6 +120,60 @@ def test_running_the_undone_job_again_undoes_it_again(chain):
     (chain / "ledger").unlink()
     chain.run("rerun", "stop", "--alone")
     assert chain.begun() == ["stop", "restart"]
+
+
+@pytest.mark.parametrize("how", ["rerun", "by hand", "by hand with no master"])
+def test_a_job_between_the_two_that_is_freed_late_does_not_run_after_the_undo(chain, how):
+    chain.define(
+        '[stop] | NOTE | [prep] | NOTE | [work] | NOTE | after = ["stop", "prep"] | '
+        '[restart] | NOTE | after = "work" | undoes = "stop" | [slow] | GATE'
+    ).write("fail/prep")
+    master = chain.spawn("start")
+    chain.shows("restart_end")
+    if how == "rerun":
+        (chain / "fail/prep").unlink()
+        chain.run("rerun", "prep", "--alone")
+    elif how == "by hand":
+        chain.write("status/prep_end")
+    else:
+        kill(master.pid)
+        chain.write("status/prep_end")
+        master = chain.spawn("tick")
+    chain.open()
+    master.ends()
+    assert [job for job in chain.begun() if job not in ("prep", "slow")] == [
+        "stop",
+        "restart",
+        "stop",
+        "work",
+        "restart",
+    ]
+
+
+def test_an_undo_that_is_owed_runs_even_if_its_job_is_skipped_the_second_time(chain):
+    chain.define(SERVICE.replace("[stop] | NOTE", '[stop] | NOTE | only_if = "[ ! -e ledger ]"'))
+    chain.write("fail/load.eu"), chain.write("fail/restart")
+    chain.run("start", code=1)
+    shutil.rmtree(chain / "fail")
+    chain.run("resume")
+    assert (chain.states()["stop"], chain.states()["restart"]) == ("skipped", "done")
+
+
+def test_a_rescue_that_finds_its_lock_taken_runs_once_it_is_free(chain, make_chain):
+    other = make_chain("other").define('[holder] | GATE | lock = "../db"')
+    other.spawn("start")
+    other.began("holder")
+    chain.write("input")
+    master = chain.define(
+        '[master] | slots = 1 | [eater] | run = "rm input; sleep 0.3" | '
+        '[a] | wait_for = "input" | wait_timeout = 0.1 | '
+        '[rescue] | NOTE | after = "a" | when = "failure" | lock = "../db"'
+    ).spawn("start")
+    chain.shows("a_fail")
+    assert "held by holder" in chain.reason("rescue")
+    other.open()
+    master.ends(1)
+    assert chain.begun() == ["rescue"]
 
 
 def test_more_slots_than_descriptors_are_not_used(chain):

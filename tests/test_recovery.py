@@ -1,5 +1,6 @@
 import random
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -138,6 +139,60 @@ def test_rerun_works_in_a_live_and_in_an_ended_run(chain, live, flags, again):
 def test_rerun_of_a_blocked_job_names_what_blocks_it(chain):
     chain.define('[a] | run = "false" | [b] | after = "a"').run("start", code=1)
     assert "a failed" in chain.run("rerun", "b", code=4)
+
+
+def test_rerun_in_a_cancelled_run_starts_nothing_else(chain):
+    master = started(chain, LINE + ' | [c] | NOTE | after = "b" | [other] | NOTE')
+    chain.shows("other_end")
+    chain.run("cancel")
+    chain.open()
+    master.ends(3)
+    chain.run("rerun", "other", code=3)
+    chain.run("rerun", "c", code=4)
+    assert sorted(chain.begun()) == ["a", "other", "other"]
+    chain.run("resume")
+    assert chain.begun()[3:] == ["b", "c"]
+
+
+def test_rerun_does_not_start_a_job_whose_parent_end_after_has_stopped(chain):
+    chain.define('[master] | slots = 1 | end_after = "e" | [e] | NOTE | [a] | NOTE | [b] | NOTE | after = "a"').run(
+        "start"
+    )
+    chain.run("rerun", "b", code=4)
+    chain.run("rerun", "a")
+    assert chain.begun() == ["e", "a"]
+
+
+def test_a_rerun_that_waits_holds_up_no_other(chain):
+    started(chain, LINE + " | [other] | NOTE")
+    chain.shows("other_end")
+    chain.run("rerun", "a")
+    chain.run("rerun", "other")
+    until(lambda: chain.begun().count("other") == 2)
+
+
+def test_a_rerun_that_takes_over_from_a_dead_master_keeps_a_later_cancel(chain):
+    master = started(chain, LINE + " | [other] | NOTE")
+    chain.shows("other_end")
+    kill(master.pid, signal.SIGSTOP)
+    rerun = chain.spawn("rerun", "other")
+    until(lambda: list(chain.root.glob("runs/latest/.live/requests/again-*")))
+    chain.run("cancel")
+    kill(master.pid)
+    chain.open()
+    rerun.ends(3)
+    assert sorted(chain.begun()) == ["a", "other"]
+
+
+def test_resume_forgets_a_kill_that_never_struck_and_keeps_a_skip_by_hand(chain):
+    master = started(chain, LINE + ' | [c] | NOTE | after = "b"')
+    chain.run("kill", "b")
+    chain.write("status/c_skip")
+    chain.run("cancel")
+    chain.open()
+    master.ends(3)
+    chain.run("resume")
+    assert chain.begun() == ["a", "b"]
 
 
 def test_rerun_of_a_running_job_waits_for_it(chain):

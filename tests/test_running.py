@@ -246,6 +246,13 @@ def test_after_end_after_nothing_more_starts(chain):
     assert chain.states() == {"slow": "done", "a": "done", "late": "blocked"}
 
 
+def test_end_after_holds_among_quick_jobs(chain):
+    chain.define(
+        '[master] | slots = 1 | end_after = "e" | [a] | each = "1..35" | [e] | [z] | NOTE | each = "1..60"'
+    ).run("start")
+    assert not chain.begun()
+
+
 def test_job_runs_one_job_by_itself_if_its_parents_have_ended(chain):
     chain.define('[a] | NOTE | [b] | NOTE | after = "a"')
     assert "waiting for a" in chain.run("job", "b", code=4)

@@ -67,6 +67,8 @@ class Definitions(NamedTuple):
     end_after: Sequence[int] = ()
     left_out: Sequence[str] = ()
     asked_again: Sequence[str] = ()  # `end_after` does not stop these
+    only_asked: bool = False  # a `rerun` in a cancelled run: nothing else starts
+    owed: Sequence[str] = ()  # `undoes` jobs that have to run, whatever the markers now say
     globbed: Mapping[str, str] = {}  # the each_file pattern that gave a table its items
 
 

@@ -55,6 +55,10 @@ def read(files: Files, folder: str, name: str) -> dict[str, str]:
     return parse(files.read(f"{folder}/{name}"))
 
 
+def is_by_hand(files: Files, folder: str, name: str) -> bool:
+    return "token" not in read(files, folder, name)
+
+
 def owner_in(fields: dict[str, str]) -> Owner | None:
     return Owner.parse(fields.get("owner", ""))
 

@@ -30,6 +30,7 @@ OUTCOME = END | SKIP | FAIL | LOST
 PENDING = 1  # something may still run
 FAILURE = 2  # something failed
 RESCUE_FAILURE = 4  # a job that runs only after a failure has failed too
+UNRUN = 8  # something was kept from starting
 
 
 class State:
@@ -92,8 +93,9 @@ class Plan:
         self.stopping = False
         self._left_out = frozenset(definitions.left_out)
         self._asked_again = frozenset(definitions.asked_again)
+        self._owed = frozenset(definitions.owed)
         self._passes = [0] * len(jobs)
-        self._parents_passing = {flag: [0] * len(jobs) for flag in (PENDING, FAILURE, RESCUE_FAILURE)}
+        self._parents_passing = {flag: [0] * len(jobs) for flag in (PENDING, FAILURE, RESCUE_FAILURE, UNRUN)}
         self._ends = frozenset(definitions.end_after)
         self._open_ends = 0
         self._decide_all()
@@ -101,6 +103,10 @@ class Plan:
     @property
     def cancelled(self) -> bool:
         return bool(self.marks.get("master", 0) & (CANCEL | KILL | END))
+
+    @property
+    def _stops_anyway(self) -> bool:
+        return self.cancelled or self.definitions.only_asked
 
     def update(self, added: Iterable[str], removed: Iterable[str] = ()) -> None:
         marks, everything = self.marks, False
@@ -116,7 +122,7 @@ class Plan:
                     everything |= name == "master"
         if not everything:
             self._pass_down(changed)
-        if everything or (self._ends and not self.cancelled and self.stopping == bool(self._open_ends)):
+        if everything or (self._ends and not self._stops_anyway and self.stopping == bool(self._open_ends)):
             self._decide_all()
 
     def request(self, names: Collection[str]) -> None:
@@ -145,6 +151,8 @@ class Plan:
         state = self._decide_unstarted(at, job, marks, upstream)
         if marks & QUEUED:
             state = State.QUEUED if state == State.READY else State.TO_RECALL
+        if state == State.STOPPED:
+            return state, upstream | UNRUN
         return state, upstream if state in SETTLED else upstream | PENDING
 
     def _decide_unstarted(self, at: int, job: Job, marks: int, upstream: int) -> str:
@@ -153,13 +161,17 @@ class Plan:
             return State.TO_SKIP
         if when == "success" and upstream & (RESCUE_FAILURE if at in self.rescues else FAILURE):
             return State.BLOCKED
-        if self.stopping and when != "always" and (self.cancelled or job.name not in self._asked_again):
+        if (
+            self.stopping
+            and when != "always"
+            and (self.cancelled or upstream & UNRUN or job.name not in self._asked_again)
+        ):
             return State.STOPPED
         if upstream & PENDING:
             return State.HELD if self.hold_on(job) else State.WAITING
         if at in self.rescues and not upstream & FAILURE:
             return State.TO_SKIP
-        if job.undoes is not None and not any(map(self.has_acted, self.members([job.undoes]))):
+        if job.undoes is not None and not self.has_to_undo(job):
             return State.TO_SKIP
         if marks & KILL:
             return State.TO_FAIL
@@ -175,7 +187,7 @@ class Plan:
 
     def freed_by(self, parent: int) -> int | None:
         """A child that is sure to be ready the moment this job has succeeded, unless a marker comes between."""
-        if self._ends or len(self.children[parent]) != 1:
+        if len(self.children[parent]) != 1:
             return None
         at = self.children[parent][0]
         job = self.jobs[at]
@@ -184,8 +196,13 @@ class Plan:
         return at if is_ordinary and is_next and not self.marks.get(job.name) else None
 
     def upstream(self, at: int) -> int:
-        pending, failure, rescue_failure = self._parents_passing.values()
-        return (pending[at] and PENDING) | (failure[at] and FAILURE) | (rescue_failure[at] and RESCUE_FAILURE)
+        pending, failure, rescue, unrun = self._parents_passing.values()
+        return (
+            (pending[at] and PENDING)
+            | (failure[at] and FAILURE)
+            | (rescue[at] and RESCUE_FAILURE)
+            | (unrun[at] and UNRUN)
+        )
 
     def passes(self, at: int) -> int:
         return self._passes[at]
@@ -194,6 +211,10 @@ class Plan:
         """Whether the job's step may have done something that needs undoing."""
         marks = self.marks.get(self.jobs[at].name, 0)
         return bool(marks & (END | LOST)) or marks & (START | SKIP) == START or marks & (START | FAIL) == START | FAIL
+
+    def has_to_undo(self, job: Job) -> bool:
+        undone = () if job.undoes is None else (job.undoes,)
+        return job.name in self._owed or any(map(self.has_acted, self.members(undone)))
 
     def members(self, nodes: Iterable[int]) -> Iterator[int]:
         """The jobs that these nodes stand for."""
@@ -208,7 +229,7 @@ class Plan:
 
     def _decide_all(self) -> None:
         # Whether `end_after` is reached shows only once all jobs are decided as if it were not.
-        for stopping in (self.cancelled, True):
+        for stopping in (self._stops_anyway, True):
             self.stopping = stopping
             for at in range(len(self.jobs)):
                 self._settle(at)
@@ -239,7 +260,7 @@ class Plan:
             return False
         self._passes[at] = passes
         if at in self._ends:
-            self._open_ends += bool(passes) - bool(passed)
+            self._open_ends += bool(passes & ~UNRUN) - bool(passed & ~UNRUN)
         for flag, counts in self._parents_passing.items():
             if (passes ^ passed) & flag:
                 step = 1 if passes & flag else -1

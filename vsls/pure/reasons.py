@@ -39,7 +39,11 @@ class Reasons:
             cause = self._cause(at, RESCUE_FAILURE if at in plan.rescues else FAILURE)
             return f"{plan.jobs[cause].name} {'was lost' if plan.states[cause] == State.LOST else 'failed'}"
         if state == State.STOPPED:
-            return "the run was cancelled" if plan.cancelled else "the run reached end_after"
+            return (
+                "the run was cancelled"
+                if plan.cancelled or plan.definitions.only_asked
+                else "the run reached end_after"
+            )
         if state == State.TO_SKIP:
             if job.name in self._left_out:
                 return "left out by --only or --skip"

@@ -9,6 +9,7 @@ import errno
 import gc
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 
 from vsls.disk import markers
@@ -22,7 +23,8 @@ from vsls.disk.snapshot import Snapshot
 from vsls.disk.view import View
 from vsls.errors import explain
 from vsls.model import Job
-from vsls.pure.plan import KILL, OUTCOME_MARKERS, Plan, State
+from vsls.pure.again import cleanups_after, unstarted, with_undone
+from vsls.pure.plan import KILL, OUTCOME_MARKERS, SETTLED, SKIP, Plan, State
 from vsls.running.claims import Claims
 from vsls.running.listener import Listener
 from vsls.running.pool import LARGEST_BATCH, QUICK, Pool
@@ -31,6 +33,7 @@ from vsls.running.step import POKE
 from vsls.running.waiting import FileWaits, LockWaits, Places
 from vsls.running.wrapper import DIED, LOCKED, REFUSED, RETURNED, TROUBLE, Order, Reply, Wrapper
 
+_KEPT_BACK = (State.BLOCKED, State.STOPPED)
 _OUTCOME_KINDS = frozenset(OUTCOME_MARKERS.values())
 
 
@@ -111,6 +114,10 @@ class Dispatcher:
     def ended(self, reply: Reply) -> None:
         """One of our own wrappers has published an outcome."""
 
+    def repeat_cleanups(self, jobs: Sequence[str]) -> None:
+        """These must be asked for again before any job goes. That is for the master to do."""
+        self._paused_until = time.monotonic() + 5
+
     def enqueue(self, job: Job) -> None:
         if job.spec.slurm is None or not self.hands_over(job):
             self._ready.append(job)
@@ -160,7 +167,7 @@ class Dispatcher:
             self._poll_locks()
         self._follow()
         self._dispatch()
-        if self.plan.changes:
+        while self.plan.changes:
             self._follow()
             self._dispatch()
 
@@ -204,9 +211,31 @@ class Dispatcher:
                 self.lock_waits.close()
                 self.lock_waits = LockWaits(self.chain, self.folder, self.environment, self.watch)
                 changes = dict(enumerate(plan.states))
+            freed = set()
             for at, former in changes.items():
                 if anew or plan.states[at] != former:
+                    if former in _KEPT_BACK and plan.states[at] not in SETTLED:
+                        freed.add(at)
                     self._record(plan.jobs[at], plan.states[at], former)
+            if freed or anew:
+                self._mind_cleanups(freed)
+
+    def _mind_cleanups(self, freed: set[int]) -> None:
+        """A job that was blocked may be freed after the jobs that clean up behind it have run."""
+        plan = self.plan
+        waiting = freed or (unstarted(plan) if any(job.undoes is not None for job in plan.jobs) else freed)
+        due = (cleanups_after if freed else with_undone)(plan, waiting) - waiting
+        names = [
+            name
+            for name in (plan.jobs[at].name for at in due)
+            if name not in plan.requested
+            and not (
+                plan.marks.get(name, 0) & SKIP
+                and markers.is_by_hand(self.chain.files, self.chain.status, f"{name}_skip")
+            )
+        ]
+        if names:
+            self.repeat_cleanups(names)
 
     def _record(self, job: Job, state: str, former: str) -> None:
         name, spec = job.name, job.spec
@@ -255,7 +284,7 @@ class Dispatcher:
     def _batch_from(self, job: Job, slots: int) -> list[Job]:
         """While jobs are quick: this one and others that could not start any sooner in another slot."""
         batch, plan, ready = {job.name: job}, self.plan, self._ready
-        while len(batch) < self._batch_size:
+        while len(batch) < self._batch_size and not plan.stopping and not plan.definitions.end_after:
             if len(ready) >= slots * len(batch) and _needs_nothing(ready[0]):
                 if not self.is_ready(ready[0]):
                     break

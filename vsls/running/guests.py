@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import time
+from collections.abc import Sequence
 
 from vsls.disk import markers, runs
 from vsls.disk.chain import Chain
@@ -49,6 +50,9 @@ class Joined(Master):
 
     def changed(self, job: Job, state: str) -> None:
         (Master if self.leading else Dispatcher).changed(self, job, state)
+
+    def repeat_cleanups(self, jobs: Sequence[str]) -> None:
+        (Master if self.leading else Dispatcher).repeat_cleanups(self, jobs)
 
     def tend(self) -> None:
         if self.leading:

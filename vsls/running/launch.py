@@ -23,16 +23,13 @@ from vsls.errors import Busy, Fenced, VslsError
 from vsls.model import Definitions, Run
 from vsls.pure import again
 from vsls.pure.graph import select
-from vsls.pure.plan import OUTCOME_MARKERS, Plan, State
-from vsls.pure.reasons import Reasons
+from vsls.pure.plan import Plan
 from vsls.pure.text import some_of
 from vsls.running import lifecycle
 from vsls.running.listener import Listener
 from vsls.running.master import Master
 from vsls.running.mastery import Mastery
 from vsls.running.signals import signals
-
-_STOP_MARKERS = {"master_cancel", "master_kill", "master_end"}
 
 
 class Options(NamedTuple):
@@ -101,11 +98,13 @@ def run_again(chain: Chain, named: Sequence[str], alone: bool, listener: Listene
                 mastery.take(patient=listener)
             elif _ask_live_master(mastery, tables, state, named, alone):
                 return None
-            else:
-                return _go_on(mastery, _current(chain), listener, "resumed")
+            elif not _is_cancelled(state := _current(chain)):
+                return _go_on(mastery, state, listener, "resumed")
+            else:  # the cancel came after our request, and holds
+                return state.result or carry_on(mastery, state, listener)
         state = _current(chain)
         built, chosen = _choose(chain, tables, state, named, alone)
-        if state.result == "ok" and not chosen and not Plan(built, set(state.markers) - _STOP_MARKERS).unsettled:
+        if state.result == "ok" and not chosen and not Plan(built, set(state.markers) - again.CANCELS).unsettled:
             listener.notice(f"run {state.run.id} ended ok: there is nothing to resume")
             return state.result
         signals()
@@ -197,27 +196,27 @@ def _choose(
     built = definitions.build(tables, _environment(chain, state.run), earlier)
     picked = select(built.jobs, named)
     left_out = set(earlier.left_out).difference(built.jobs[at].name for at in picked)
-    built = built._replace(left_out=sorted(left_out), asked_again=earlier.asked_again)
-    plan = Plan(built, set(state.markers) - _STOP_MARKERS)
-    if gone := [job for job in state.running_jobs() if job not in plan.position]:
+    if gone := set(state.running_jobs()).difference(job.name for job in built.jobs):
         with Watch(chain) as watch:
-            if live := sorted(set(gone).intersection(runs.live_jobs(chain, state, watch))):
+            if live := sorted(gone.intersection(runs.live_jobs(chain, state, watch))):
                 raise Busy(f"{some_of(live)} still runs but is no longer in jobs/; let it end, or `vsls kill` it")
-    chosen = again.jobs_to_rerun(plan, picked, alone) if named else again.jobs_to_resume(plan)
-    if picked:
-        _refuse_if_blocked(plan, set(state.markers) - _STOP_MARKERS, picked, chosen)
-    if built.end_after:
-        ran = [built.jobs[at].name for at in chosen if at in picked or plan.has_acted(at)]
-        built = built._replace(asked_again=sorted({*built.asked_again, *ran}))
+    was_cancelled = _is_cancelled(state)
+    built = built._replace(
+        left_out=sorted(left_out),
+        asked_again=() if was_cancelled and named else earlier.asked_again,
+        only_asked=bool(named) and (was_cancelled or earlier.only_asked),
+        owed=earlier.owed,
+    )
+    skips = (name for name in state.markers if name.endswith("_skip"))
+    by_hand = {name.removesuffix("_skip") for name in skips if markers.is_by_hand(chain.files, state.folder, name)}
+    built, chosen = again.choose(built, state.markers, picked, alone, by_hand)
     return built, [built.jobs[at].name for at in chosen]
 
 
-def _refuse_if_blocked(plan: Plan, names: set[str], picked: Sequence[int], chosen: set[int]) -> None:
-    cleared = [f"{plan.jobs[at].name}_{kind}" for at in chosen for kind in ("start", *OUTCOME_MARKERS.values())]
-    after = Plan(plan.definitions, names.difference(cleared))
-    if all(after.states[at] == State.BLOCKED for at in picked):
-        why = Reasons(after).of(picked[0])
-        raise Busy(f"{plan.jobs[picked[0]].name} can't run, as {why}; rerun that job, or touch its _skip in status/")
+def _is_cancelled(state: RunState) -> bool:
+    return state.result in ("cancelled", "timeout") or (
+        not state.result and not again.CANCELS.isdisjoint(state.markers)
+    )
 
 
 def _request(
@@ -231,7 +230,7 @@ def _request(
 def _ask_live_master(mastery: Mastery, tables: Tables, state: RunState, named: Sequence[str], alone: bool) -> bool:
     """False if the master went away and the lock is now ours."""
     chain = mastery.chain
-    if not _STOP_MARKERS.isdisjoint(state.markers):
+    if not again.CANCELS.isdisjoint(state.markers):
         raise Busy(f"run {state.run.id} is being cancelled; rerun once it has ended")
     built, chosen = _choose(chain, tables, state, named, alone)
     requests = Requests(chain, state.run.id)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from vsls.disk import markers, runs
@@ -13,7 +14,7 @@ from vsls.disk.processes import host_name
 from vsls.disk.snapshot import Snapshot
 from vsls.errors import explain
 from vsls.model import Job
-from vsls.pure.again import with_undone
+from vsls.pure.again import CLEARED, with_undone
 from vsls.pure.plan import FAILURES, KILL, State
 from vsls.pure.reasons import Reasons
 from vsls.pure.text import show_duration
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from vsls.running.slurm import Slurm
 
 MOST_LOSSES = 3  # of a `rerun_lost` job, in case it is the job that brings its wrapper down
-_CLEARED_FIRST = ("end", "skip", "fail", "lost", "kill", "queued")
 
 
 class Master(Dispatcher):
@@ -53,8 +53,10 @@ class Master(Dispatcher):
         if self.plan.cancelled:
             cancel = markers.read(self.chain.files, self.chain.status, "master_cancel")
             result = "timeout" if cancel.get("reason") == "timeout" else "cancelled"
+        elif any(state in self.plan.states for state in FAILURES):
+            result = "failed"
         else:
-            result = "failed" if any(state in self.plan.states for state in FAILURES) else "ok"
+            result = "cancelled" if self.plan.definitions.only_asked and State.STOPPED in self.plan.states else "ok"
         lifecycle.end(self.mastery, self.run, self.view.markers, result)
         return result
 
@@ -65,6 +67,9 @@ class Master(Dispatcher):
         return not (self.plan.unsettled or self.view.pending)
 
     def interrupt(self, again: bool) -> None:
+        if "master_kill" in self.view.markers:
+            self.listener.notice('jobs with when = "always" still run; `vsls kill JOB` stops one')
+            return
         for marker in ("master_cancel", "master_kill") if again else ("master_cancel",):
             markers.publish(self.drafts, self.chain.status, marker, reason="signal")
         self.view.outdate()
@@ -136,28 +141,35 @@ class Master(Dispatcher):
             self.listener.notice(text)
             self.alerts.tell(self.drafts, "late", f"late {self.run.id}", text, sorted(self.running))
 
+    def repeat_cleanups(self, jobs: Sequence[str]) -> None:
+        self.view.requests.ask_again(self.drafts, jobs)
+        self.look()
+
     def _apply_requests(self) -> None:
         """Clear the markers of the jobs to run again. A successor can repeat all of it, so the requests go last."""
+        if all(map(self._must_wait, self.view.pending.values())):
+            return
         self.look()
         plan, requests = self.plan, self.view.requests
-        chosen = {plan.position[name] for name in plan.requested if name in plan.position}
-        if more := with_undone(plan, chosen) - chosen:
-            requests.ask_again(self.drafts, [plan.jobs[at].name for at in more])
-            self.view.outdate()
-            return
-        if any(
-            plan.states[at] in (State.RUNNING, State.TO_RECALL) or plan.jobs[at].name in self.pool.busy for at in chosen
-        ):
-            return
-        self.alerts.collect(self.drafts)
-        for kinds in (_CLEARED_FIRST, ("start",)):
-            for marker in (f"{plan.jobs[at].name}_{kind}" for at in sorted(chosen) for kind in kinds):
+        due = {request: jobs for request, jobs in self.view.pending.items() if not self._must_wait(jobs)}
+        chosen = {plan.position[name] for jobs in due.values() for name in jobs if name in plan.position}
+        if (whole := with_undone(plan, chosen)) != chosen:
+            requests.ask_again(self.drafts, [plan.jobs[at].name for at in whole])
+        else:
+            self.alerts.collect(self.drafts)
+            for marker in (f"{plan.jobs[at].name}_{kind}" for kind in CLEARED for at in sorted(chosen)):
                 if marker in self.view.markers:
                     self.drafts.remove(f"{self.chain.status}/{marker}")
                     self.drafts.beat()
-        sync_folder(self.chain.status)
-        requests.remove(self.drafts, self.view.pending)
+            sync_folder(self.chain.status)
+        requests.remove(self.drafts, due)
         self.look()
+
+    def _must_wait(self, jobs: Sequence[str]) -> bool:
+        plan = self.plan
+        states = (plan.states[plan.position[name]] for name in jobs if name in plan.position)
+        is_out = not {State.RUNNING, State.TO_RECALL}.isdisjoint(states)
+        return is_out or not self.pool.busy.keys().isdisjoint(jobs)
 
     def _slurm(self) -> Slurm:
         if not self.slurm:
