@@ -11,7 +11,7 @@ test: .venv/has-test
 	$(BIN)/python -m pytest -q -n auto
 
 test-labs: .venv/has-test
-	$(BIN)/python -m pytest -q -m labs -n 2
+	$(BIN)/python -m pytest -q -m labs
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

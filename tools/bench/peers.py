@@ -6,11 +6,12 @@ import os
 import shutil
 import sys
 from collections import defaultdict
+from contextlib import ExitStack
 from statistics import median
 
 from tools.bench.common import SLOTS, VSLS, ZIPAPP, Graph, check_work, graph_of, show, timed, toml_of, workplace
 
-JOBS, ROUNDS = 1000, 7
+JOBS, ROUNDS = 1000, 5
 ONCE = ("Luigi", "Snakemake")  # too slow to repeat, and too far off for noise to matter
 SHAPES = ("independent", "line")
 LUIGI = """
@@ -79,15 +80,15 @@ def contenders(graph: Graph, on_disk: bool) -> dict[str, tuple[dict[str, str], l
     return found
 
 
-def measure(shape: str, place: str) -> dict[str, float]:
+def measure(shape: str, place: str, kept: ExitStack) -> dict[str, float]:
     graph, seconds = graph_of(shape, JOBS), defaultdict(list)
     for round in range(ROUNDS):
         for name, (files, command) in contenders(graph, place == "disk").items():
             if not round or name not in ONCE:
-                with workplace(files, place) as folder:
-                    os.sync()
-                    seconds[name].append(timed(command, folder))
-                    check_work(folder, graph)
+                folder = kept.enter_context(workplace(files, place))
+                os.sync()
+                seconds[name].append(timed(command, folder))
+                check_work(folder, graph)
     best: dict[str, float] = {}
     for name, times in seconds.items():
         tool = name.partition(":")[0]
@@ -96,7 +97,9 @@ def measure(shape: str, place: str) -> dict[str, float]:
 
 
 def main() -> None:
-    cases = {f"{place}, {shape}": measure(shape, place) for place in ("tmpfs", "disk") for shape in SHAPES}
+    # Nothing is removed until the end: ext4 is slow to make files right after many were deleted.
+    with ExitStack() as kept:
+        cases = {f"{place}, {shape}": measure(shape, place, kept) for place in ("tmpfs", "disk") for shape in SHAPES}
     tools = dict.fromkeys(tool for times in cases.values() for tool in times)
     rows = [
         [

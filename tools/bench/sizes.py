@@ -22,7 +22,6 @@ from tools.bench.common import (
     workplace,
 )
 
-SMALL, LARGE = 2000, 20_000
 HEAD = f"[master]\nslots = {SLOTS}\n"
 
 
@@ -46,7 +45,7 @@ def growth() -> Iterator[list[str]]:
 
     for shape in ("independent", "line", "each after each"):
         row = [shape]
-        for size in (SMALL, LARGE, 100_000):
+        for size in (2000, 20_000, 100_000):
             graph = graph_of(shape, size) if " " not in shape else None
             with workplace({"jobs/all.toml": toml_of(graph) if graph else items(size)}) as folder:
                 seconds, megabytes = start_watched(folder)
@@ -99,9 +98,9 @@ def wrapper_memory() -> float:
 
 def main() -> None:
     show("Time for each job, and the master's peak memory", ["jobs", "2,000", "20,000", "100,000"], growth())
-    small, large = other_work(SMALL), other_work(LARGE)
+    small, large = other_work(1000), other_work(10_000)
     rows = [
         [name, f"{small[name]:.2f} s", f"{large[name]:.2f} s", f"{large[name] / small[name]:.1f}"] for name in small
     ]
-    show("Other shapes and commands", ["jobs", "2,000", "20,000", "growth"], rows)
+    show("Other shapes and commands", ["jobs", "1,000", "10,000", "growth"], rows)
     print(f"\nWith 200 slots, the largest wrapper has {wrapper_memory():.1f} MB of private memory.")
