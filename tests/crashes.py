@@ -1,6 +1,6 @@
 """The crash harness: kill -9 somewhere, recover as a user would, and check the promises against the steps' ledger.
 
-python -m tests.crashes 1000    makes that many crashes
+python -m tests.crashes 200    crashes at every filesystem step, and then at that many random instants
 """
 
 import os
@@ -152,6 +152,6 @@ if __name__ == "__main__":
         swept = sum(pool.map(sweep, SCENARIOS * 2, ["one"] * len(SCENARIOS) + ["all"] * len(SCENARIOS)))
         print(f"{swept} crashes, one at each filesystem step", flush=True)
         seeds, random_crashes = count(), 0
-        while (missing := int(sys.argv[1]) - swept - random_crashes) > 0:
+        while (missing := int(sys.argv[1]) - random_crashes) > 0:
             random_crashes += sum(pool.map(trial_at_random, [next(seeds) for _ in range(missing)]))
     print(f"{random_crashes} crashes at random instants; no promise was broken")
