@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Sequence
 from itertools import dropwhile, islice
@@ -24,6 +25,7 @@ from vsls.views import history
 from vsls.views.terminal import wants_colour
 
 _RECENT_RUNS = 9
+_CACHED_FOR = 2.2  # seconds for which a FUSE client may serve a log as it was
 
 
 def do_log(arguments: Namespace) -> int:
@@ -52,12 +54,15 @@ def do_log(arguments: Namespace) -> int:
 def _follow(seen: Observation, name: str, watch: Watch) -> None:
     from vsls.running.awaiting import jobs_result, observe, rounds
 
-    chain, reader, exists = seen.chain, Reader(seen.folder.log(name)), False
+    chain, reader, ended = seen.chain, Reader(seen.folder.log(name)), 0.0
     for _ in rounds(chain):
         now = observe(chain, seen.run.id, watch)
         over = not now or name not in now.plan.position or jobs_result(now, [now.plan.position[name]])
-        exists = (exists or chain.files.exists(reader.path)) and reader.copy_to(1)
-        if over:
+        ended = (ended or time.monotonic()) if over else 0
+        is_last = over and time.monotonic() >= ended + _CACHED_FOR * chain.files.shared
+        if chain.files.exists(reader.path):
+            reader.copy_to(1)
+        if is_last:
             return
 
 
