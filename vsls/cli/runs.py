@@ -73,10 +73,11 @@ def do_join(arguments: Namespace) -> int:
 def do_job(arguments: Namespace) -> int:
     from vsls.running.single import run_job
 
-    reply = run_job(Chain.find(arguments.C), arguments.job, arguments.token or "")
+    chain = Chain.find(arguments.C)
+    reply = run_job(chain, arguments.job, arguments.token or "")
     if not arguments.token:  # on Slurm our output is the job's log
         state = {"end": "done", "skip": "skipped"}.get(reply.kind, "failed")
-        with closing(Progress(Chain.find(arguments.C), "")) as progress:
+        with closing(Progress(chain, "")) as progress:
             progress.job_ended(reply.job, state, reply.duration, reply.reason)
     return FAILED if reply.kind == "fail" else OK
 

@@ -57,11 +57,10 @@ def cleanups_after(plan: Plan, freed: set[int]) -> set[int]:
         for at in _below(plan, freed, lambda at: not _done_by_hand(plan, at))
         if (plan.jobs[at].spec.when != "success" or at in plan.rescues) and plan.states[at] != State.LOST
     }
-    left_out = frozenset(plan.definitions.left_out)
     return {
         at
         for at in cleanups | with_undone(plan, freed)
-        if plan.marks.get(plan.jobs[at].name, 0) & (START | OUTCOME) and plan.jobs[at].name not in left_out
+        if plan.marks.get(plan.jobs[at].name, 0) & (START | OUTCOME) and plan.jobs[at].name not in plan.left_out
     }
 
 

@@ -91,7 +91,7 @@ class Plan:
         self.changes: dict[int, str] = {}  # each changed job's former state, for the caller to drain
         self.unsettled = 0
         self.stopping = False
-        self._left_out = frozenset(definitions.left_out)
+        self.left_out = frozenset(definitions.left_out)
         self._asked_again = frozenset(definitions.asked_again)
         self._owed = frozenset(definitions.owed)
         self._passes = [0] * len(jobs)
@@ -157,7 +157,7 @@ class Plan:
 
     def _decide_unstarted(self, at: int, job: Job, marks: int, upstream: int) -> str:
         when = job.spec.when
-        if job.name in self._left_out:
+        if job.name in self.left_out:
             return State.TO_SKIP
         if when == "success" and upstream & (RESCUE_FAILURE if at in self.rescues else FAILURE):
             return State.BLOCKED

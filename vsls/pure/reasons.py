@@ -25,7 +25,6 @@ class Reasons:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._left_out = frozenset(plan.definitions.left_out)
         self._causes: dict[tuple[int, int], int] = {}
 
     def of(self, at: int) -> str:
@@ -45,7 +44,7 @@ class Reasons:
                 else "the run reached end_after"
             )
         if state == State.TO_SKIP:
-            if job.name in self._left_out:
+            if job.name in plan.left_out:
                 return "left out by --only or --skip"
             return "nothing upstream failed" if job.undoes is None else f"{plan.jobs[job.undoes].name} did not start"
         return {State.TO_FAIL: "killed before it started", State.TO_RECALL: "leaving Slurm's queue"}.get(state, "")

@@ -223,19 +223,20 @@ class Dispatcher:
     def _mind_cleanups(self, freed: set[int]) -> None:
         """A job that was blocked may be freed after the jobs that clean up behind it have run."""
         plan = self.plan
-        waiting = freed or (unstarted(plan) if any(job.undoes is not None for job in plan.jobs) else freed)
-        due = (cleanups_after if freed else with_undone)(plan, waiting) - waiting
-        names = [
-            name
-            for name in (plan.jobs[at].name for at in due)
-            if name not in plan.requested
-            and not (
-                plan.marks.get(name, 0) & SKIP
-                and markers.is_by_hand(self.chain.files, self.chain.status, f"{name}_skip")
-            )
-        ]
-        if names:
-            self.repeat_cleanups(names)
+        if freed:
+            due = cleanups_after(plan, freed) - freed
+        elif any(job.undoes is not None for job in plan.jobs):  # a plan that is new to us: any job may have been freed
+            waiting = unstarted(plan)
+            due = with_undone(plan, waiting) - waiting
+        else:
+            return
+        names = (plan.jobs[at].name for at in due)
+        if again := [name for name in names if name not in plan.requested and not self._is_skipped_by_hand(name)]:
+            self.repeat_cleanups(again)
+
+    def _is_skipped_by_hand(self, name: str) -> bool:
+        is_skipped = bool(self.plan.marks.get(name, 0) & SKIP)
+        return is_skipped and markers.is_by_hand(self.chain.files, self.chain.status, f"{name}_skip")
 
     def _record(self, job: Job, state: str, former: str) -> None:
         name, spec = job.name, job.spec

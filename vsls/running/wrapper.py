@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
@@ -25,10 +25,10 @@ from vsls.disk.processes import set_tag
 from vsls.disk.requests import Bell, Requests
 from vsls.errors import Fenced, VslsError
 from vsls.model import Job, Run
+from vsls.pure.again import CANCELS
 from vsls.running.step import TERMINATED, Outcome, Step
 
 WITHDRAWN, RETURNED, LOCKED, TROUBLE, REFUSED, DIED = "withdrawn", "returned", "locked", "trouble", "refused", "died"
-_CANCELS = ("master_cancel", "master_kill", "master_end")
 _TERM = (int(signal.SIGTERM),)
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
@@ -146,10 +146,10 @@ class Wrapper:
         if job.item is not None:
             obstacles.append(job.table + "_hold")
         if job.spec.when != "always":
-            obstacles += _CANCELS
+            obstacles += CANCELS
         return self.requests.bell() == self._order.bell and not self._finds(obstacles)
 
-    def _finds(self, names: Sequence[str], surely: bool = False) -> bool:
+    def _finds(self, names: Collection[str], surely: bool = False) -> bool:
         """On a shared filesystem a plain look may lag either way, so a hit is confirmed by a listing."""
         shared = self.chain.files.shared
         if not (surely and shared):
@@ -211,7 +211,7 @@ class Wrapper:
 
     def is_cancelled(self) -> bool:
         with suppress(OSError):
-            return self._finds(_CANCELS, surely=True)
+            return self._finds(CANCELS, surely=True)
         return False
 
     def kill_step(self, meanwhile: Callable[[], object]) -> None:
