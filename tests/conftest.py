@@ -1,10 +1,11 @@
 import shutil
+import sys
 
 import pytest
 
 pytest.register_assert_rewrite("tests.support", "tests.rules", "tests.crashes")
 
-from tests.support import ROOT, Chain, call, require  # noqa: E402
+from tests.support import ROOT, Chain, build_zipapp, call, require  # noqa: E402
 
 
 @pytest.fixture
@@ -36,3 +37,16 @@ def make_chain(tmp_path):
 @pytest.fixture
 def chain(make_chain):
     return make_chain()
+
+
+@pytest.fixture(scope="session")
+def zipapp(tmp_path_factory):
+    return build_zipapp(tmp_path_factory.mktemp("dist") / "vsls.pyz")
+
+
+@pytest.fixture(params=["installed", "zipapp"])
+def either(chain, request):
+    """A chain that is driven by the installed command, and then one by the zipapp."""
+    if request.param == "zipapp":
+        chain.program = [sys.executable, "-IS", request.getfixturevalue("zipapp")]
+    return chain

@@ -47,6 +47,11 @@ def call(*command, **options):
     ).stdout
 
 
+def build_zipapp(target):
+    call(sys.executable, ROOT / "tools/build_zipapp.py", target)
+    return target
+
+
 def require(condition, what):
     if not condition:
         (pytest.fail if os.environ.get("VSLS_TEST_NO_SKIPS") else pytest.skip)(f"needs {what}")
@@ -86,7 +91,7 @@ class Chain:
     def __init__(self, root, scratch):
         self.root, self.scratch = Path(root), Path(scratch)
         self.side = None  # where the ledger and the gates are, if not in the chain
-        self.prefix = []
+        self.prefix, self.program = [], VSLS
         self.environment = {**ENVIRONMENT, "TEST_CHAIN": str(scratch)}
         self.rig = {}
         self.scratch.mkdir(parents=True, exist_ok=True)
@@ -113,7 +118,7 @@ class Chain:
         """Keywords go to tests/rig.py."""
         rig = {**self.rig, **rig}
         environment = {**self.environment, **dict(env), "RIG": json.dumps({**rig, "folder": str(self.scratch)})}
-        command = [*self.prefix, *(RIG if rig else VSLS), *map(str, words)]
+        command = [*self.prefix, *(RIG if rig else self.program), *map(str, words)]
         output = self.scratch / f"output-{time.monotonic_ns()}"
         return Process(command, output, cwd=self.root, env=environment, start_new_session=True)
 

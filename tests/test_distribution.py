@@ -6,23 +6,13 @@ import zipfile
 
 import pytest
 
-from tests.support import ROOT, Process, call, require, until
+from tests.support import Process, build_zipapp, call, require, until
 from tools.build_zipapp import interpreters
 
 EVERYTHING = (
     '[master] | schedule = "0 6 * * *" | timezone = "Europe/Berlin" | [notify.x] | on = "ok" | run = "cat >told" | '
     '[a] | NOTE | env_file = "a.env" | [b] | NOTE | each = ["x y", "z"] | after = "a" | lock = "db"'
 )
-
-
-def build_zipapp(target):
-    call(sys.executable, ROOT / "tools/build_zipapp.py", target)
-    return target
-
-
-@pytest.fixture(scope="session")
-def zipapp(tmp_path_factory):
-    return build_zipapp(tmp_path_factory.mktemp("dist") / "vsls.pyz")
 
 
 def python(minor):
@@ -44,7 +34,7 @@ def test_the_zipapp_runs_a_chain_isolated_with_an_empty_environment_and_no_zones
 
 def test_the_zipapp_runs_on_a_python_whose_bytecode_it_lacks(chain, zipapp):
     with zipfile.ZipFile(zipapp) as whole, zipfile.ZipFile(chain.scratch / "bare.pyz", "w") as bare:
-        assert len([name for name in whole.namelist() if name.startswith("licences/")]) >= 4
+        assert len([name for name in whole.namelist() if name.startswith("licences/")]) >= 3
         for name in whole.namelist():
             if not name.startswith("bytecode/"):
                 bare.writestr(name, whole.read(name))

@@ -6,13 +6,14 @@ import os
 from collections.abc import Sequence
 
 from vsls.disk.commands import find_program, step_command
-from vsls.disk.environment import Environment
+from vsls.disk.environment import Environment, check_size
 from vsls.disk.processes import is_this_host
 from vsls.disk.tables import TOO_MANY_JOBS, Table, Tables
 from vsls.model import Definitions, Job, Run, Spec
 from vsls.pure.graph import Graph
 from vsls.pure.keys import MOST_JOBS
-from vsls.pure.text import expand, quoted, spell
+from vsls.pure.text import quoted, spell
+from vsls.pure.variables import Unset, expand
 
 _SPEC_KEYS = frozenset(Spec._fields)
 _EXPANDED_KEYS = frozenset({"args", "cwd", "wait_for", "lock", "slurm", "env", "env_file"})
@@ -155,9 +156,10 @@ class _Builder:
             key = "env_file" if spec.env_file else "env"
             try:
                 variables = self.environment.of(job := self.graph.jobs[at]._replace(spec=spec))
-                for key in ("args", "wait_for", "lock", "slurm"):
-                    for template in table.get(key) or ():
-                        expand(template, variables)
+                for key in ("wait_for", "lock", "slurm", "args"):
+                    values = [expand(template, variables) for template in table.get(key) or ()]
+                if spec.env_file or spec.env or len(values) > 10:
+                    check_size([spec.run, *values], variables)
                 key = "cwd"
                 # A parent may be what makes the directory.
                 if not os.path.isdir(self.environment.path(spec.cwd, variables)) and not (job.parents or spec.wait_for):
@@ -178,11 +180,13 @@ class _Builder:
             from vsls.pure.addresses import addresses_of
 
             # A secret that this shell lacks must not keep the jobs from running; `check` insists on it.
+            variables, faults = self.environment.of_notifier(table)
             try:
-                addresses_of(table, self.environment.of_table("", table["env_file"], table["env"]))
+                addresses_of(table, variables)
             except ValueError as error:
-                if self.thorough or not str(error).endswith("is not set"):
-                    self.faults.add(f"notify.{name}", str(error).partition(":")[0], str(error))
+                if self.thorough or not isinstance(error, Unset):
+                    cause = f" ({faults[0]})" if faults else ""
+                    self.faults.add(f"notify.{name}", str(error).partition(":")[0], f"{error}{cause}")
 
     def _report_cycle(self, path: Sequence[Job]) -> None:
         jobs = [job for job in path if job.table]

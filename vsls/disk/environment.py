@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
 
 from vsls.disk.files import read_bytes
-from vsls.disk.sources import decode
 from vsls.model import Job, Run, Spec
-from vsls.pure.text import VARIABLE_NAME, expand, printable
-
-LARGEST_ENV_FILE = 1 << 20
+from vsls.pure.text import printable
+from vsls.pure.variables import expand, size_of, value_of
 
 
 class Environment:
@@ -31,36 +29,76 @@ class Environment:
         }
         self._base = {**inherited(), **self.fixed}
 
-    def of(self, job: Job) -> dict[str, str]:
-        """Raises ValueError for an unset variable or a bad env_file."""
+    def of(self, job: Job, on_fault: Callable[[ValueError], object] | None = None) -> dict[str, str]:
+        """Raises ValueError for an unset variable or a bad env_file. With `on_fault`, it goes on without those."""
         own = {"VSLS_JOB": job.name, "VSLS_ITEM": job.item or "", "VSLS_ATTEMPT": "1"}
         if job.file:
             own["VSLS_FILE"] = os.path.join(self.root, job.file)
         variables = {**self._base, **own}
-        for template in job.spec.env_file:
-            for name, value in self._read(expand(template, variables), variables):
-                if name not in own and name not in self.fixed:
-                    variables[name] = value
-        for name, template in job.spec.env.items():
-            if name not in own and name not in self.fixed:
-                variables[name] = expand(template, variables)
+        if not job.spec.env_file and not job.spec.env:
+            return variables
+        layer = _Layer(variables, {*own, *self.fixed})
+        for name, template in (*((None, path) for path in job.spec.env_file), *job.spec.env.items()):
+            try:
+                if name is None:
+                    layer.read(self.root, expand(template, variables))
+                elif name not in layer.fixed:
+                    layer.set(name, expand(template, variables))
+            except ValueError as error:
+                if not on_fault:
+                    raise
+                on_fault(error)
         return variables
 
     def of_table(self, name: str, env_file: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
         return self.of(Job(name, name, Spec(env_file=env_file, env=env), ()))
 
+    def of_notifier(self, table: Mapping[str, Any]) -> tuple[dict[str, str], list[ValueError]]:
+        """What can be had, and the faults. The message may be about the very file that is missing."""
+        faults: list[ValueError] = []
+        return self.of(Job("", "", Spec(env_file=table["env_file"], env=table["env"]), ()), faults.append), faults
+
     def path(self, template: str, variables: Mapping[str, str]) -> str:
         return os.path.join(self.root, expand(template, variables))
 
-    def _read(self, path: str, variables: Mapping[str, str]) -> list[tuple[str, str]]:
+
+class _Layer:
+    """Adds to `variables`, but never changes those that are `fixed`."""
+
+    def __init__(self, variables: dict[str, str], fixed: set[str]) -> None:
+        self.variables, self.fixed = variables, fixed
+        self._room = os.sysconf("SC_ARG_MAX")
+
+    def set(self, name: str, value: str) -> None:
+        self._room -= len(value) - len(self.variables.get(name, ""))
+        if self._room < 0:
+            raise ValueError(_too_large())
+        self.variables[name] = value
+
+    def read(self, root: str, path: str) -> None:
+        from vsls.disk import env_files
+
+        where = ""
         try:
-            bindings = _parse_env_file(read_bytes(os.path.join(self.root, path), LARGEST_ENV_FILE + 1))
-            values: dict[str, str] = {}
-            for name, value, literal in bindings:
-                values[name] = value if literal else _interpolate(value, {**variables, **values})
+            for line, name, value in env_files.read(os.path.join(root, path)):
+                if name not in self.fixed:
+                    where = f"line {line}: {name}: "
+                    self.set(name, value_of(value, self.variables, discreet=True))
         except (OSError, ValueError) as error:
-            raise ValueError(f"env_file {printable(path)}: {getattr(error, 'strerror', error)}") from None
-        return list(values.items())
+            why = error.strerror if isinstance(error, OSError) else error
+            raise ValueError(f"env_file {printable(path)}: {where}{why}") from None
+
+
+def check_size(arguments: Sequence[str], variables: Mapping[str, str]) -> None:
+    """Raises ValueError if Linux would start no program with these. Each takes a pointer and a NUL as well."""
+    size = sum(map(size_of, (*arguments, *variables, *variables.values())))
+    if size + 9 * len(arguments) + 10 * len(variables) + 4096 > os.sysconf("SC_ARG_MAX"):
+        raise ValueError(_too_large())
+
+
+def _too_large() -> str:
+    most = os.sysconf("SC_ARG_MAX")
+    return f"the variables and arguments together are more than the {most:,} bytes that Linux passes to a program"
 
 
 @cache
@@ -68,34 +106,3 @@ def inherited() -> dict[str, str]:
     # Not os.environ, to which Python adds LC_CTYPE under cron's empty locale.
     pairs = (entry.partition("=") for entry in os.fsdecode(read_bytes("/proc/self/environ")).split("\0"))
     return {name: value for name, equals, value in pairs if name and equals and name != "VSLS_FILE"}
-
-
-@lru_cache(maxsize=32)
-def _parse_env_file(data: bytes) -> list[tuple[str, str, bool]]:
-    """(name, value, whether it is literal). An error never quotes a line: it may hold a secret."""
-    from io import StringIO
-
-    from dotenv.parser import parse_stream
-
-    if len(data) > LARGEST_ENV_FILE:
-        raise ValueError("larger than 1 MB, the limit")
-    bindings = []
-    for binding in parse_stream(StringIO(decode(data), newline=None)):
-        name, value, (text, line) = binding.key, binding.value, binding.original
-        if name is None and not binding.error:
-            continue
-        if name is None or value is None or "\0" in value or not re.fullmatch(VARIABLE_NAME, name):
-            blank_lines = text[: len(text) - len(text.lstrip())].count("\n")
-            raise ValueError(f"line {line + blank_lines} is not NAME=value")
-        bindings.append((name, value, "${" not in value or text.partition("=")[2].lstrip().startswith("'")))
-    return bindings
-
-
-def _interpolate(value: str, variables: Mapping[str, str]) -> str:
-    from dotenv.variables import Variable, parse_variables
-
-    parts = list(parse_variables(value))
-    for part in parts:
-        if isinstance(part, Variable) and part.default is None and part.name not in variables:
-            raise ValueError("a value refers to a ${VARIABLE} that is not set; single quotes keep it as it is")
-    return "".join(part.resolve(variables) for part in parts)

@@ -11,7 +11,8 @@ from vsls.disk.environment import Environment
 from vsls.disk.files import Files
 from vsls.disk.locks import Lock
 from vsls.model import Job
-from vsls.pure.text import expand, is_glob, spell
+from vsls.pure.text import is_glob, spell
+from vsls.pure.variables import expand
 
 
 class Need(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
-from vsls.pure.text import expand
+from vsls.pure.variables import Unset, expand
 
 
 class Addresses(NamedTuple):
@@ -22,8 +22,10 @@ def addresses_of(table: Mapping[str, Any], variables: Mapping[str, str]) -> Addr
     def expanded(key: str, template: str) -> str:
         try:
             address = expand(template, variables).strip()
-        except ValueError as error:
-            raise ValueError(f"{key}: {error if 'is not set' in str(error) else 'a $ must begin a variable'}") from None
+        except Unset as error:
+            raise Unset(f"{key}: {error}") from None
+        except ValueError:
+            raise ValueError(f"{key}: a $ must begin a variable") from None
         if template and not (address and address.isprintable()):
             raise ValueError(f"{key}: the address is empty or holds a line break")
         return address
@@ -41,7 +43,7 @@ def addresses_of(table: Mapping[str, Any], variables: Mapping[str, str]) -> Addr
         if url.password:
             raise ValueError("smtp: the password belongs in VSLS_SMTP_PASSWORD, not in the address")
         if url.username and not variables.get("VSLS_SMTP_PASSWORD"):
-            raise ValueError("smtp: names a user, but VSLS_SMTP_PASSWORD is not set")
+            raise Unset("smtp: names a user, but VSLS_SMTP_PASSWORD is not set")
     return addresses
 
 

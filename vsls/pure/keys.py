@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from vsls.pure.text import VARIABLE_NAME, parse_duration, quoted
+from vsls.pure.variables import LONGEST_VALUE, TOO_LONG, size_of
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
 LONGEST_NAME = 100
-LONGEST_TEXT = 100_000  # Linux passes no argument longer than 128 KiB
+LONGEST_TEXT = 100_000
 MOST_JOBS = 200_000
 EVENTS = ("fail", "recover", "late", "missed", "ok")
 
@@ -29,6 +30,8 @@ def _any_text(value: Any) -> str:
     _expect(isinstance(value, str), "text in quotes", value)
     if "\0" in value or len(value) > LONGEST_TEXT:
         raise ValueError("holds a NUL character" if "\0" in value else f"is longer than {LONGEST_TEXT:,} characters")
+    if size_of(value) > LONGEST_VALUE:
+        raise ValueError(TOO_LONG)
     return str(value)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -41,35 +41,6 @@ def epoch_of(iso_time: str) -> float | None:
         return datetime.fromisoformat(iso_time).timestamp()
     except (ValueError, OverflowError):
         return None
-
-
-def expand(template: str, variables: Mapping[str, str], as_glob: bool = False) -> str:
-    """Replace `~`, $NAME, ${NAME} and ${NAME:%Y%m%d}. With `as_glob`, the values match only themselves."""
-    if "$" not in template and not template.startswith("~"):
-        return template
-
-    def replace(match: re.Match[str]) -> str:
-        if match[0] == "$$":
-            return "$"
-        if match[0] == "${":
-            raise ValueError(f"{quoted(template)}: write a variable as $NAME, ${{NAME}} or ${{NAME:%Y%m%d}}")
-        name = "HOME" if match[0] == "~" else match[1] or match[2]
-        if name not in variables:
-            raise ValueError(f"${name} is not set")
-        value = _format_time(name, variables[name], match[3]) if match[3] else variables[name]
-        return re.sub(r"([*?[])", r"[\1]", value) if as_glob else value
-
-    pattern = rf"^~(?=/|$)|\$\$|\$({VARIABLE_NAME})|\$\{{({VARIABLE_NAME})(?::(?![-=?+])([^}}]*%[^}}]*))?\}}|\$\{{"
-    return re.sub(pattern, replace, template)
-
-
-def _format_time(name: str, value: str, time_format: str) -> str:
-    from datetime import datetime
-
-    try:
-        return value and datetime.fromisoformat(value).strftime(time_format)
-    except ValueError:
-        raise ValueError(f"${name} takes no format, as it is not an ISO 8601 time") from None
 
 
 def is_glob(text: str) -> bool:

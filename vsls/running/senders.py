@@ -49,11 +49,12 @@ def send(
     """Returns once the message was accepted, and else raises NotSent within the notifier's timeout."""
     start, end, since = message["window"]
     run = Run(message["run"], window_start=start, window_end=end, since=since)
+    variables, faults = Environment(chain.root, run, {}).of_notifier(table)
+    cause = f" ({faults[0]})" if faults else ""
     try:
-        variables = Environment(chain.root, run, {}).of_table("", table["env_file"], table["env"])
         addresses = addresses_of(table, variables)
     except ValueError as error:
-        raise NotSent(str(error)) from None
+        raise NotSent(f"{error}{cause}") from None
     variables.update(VSLS_EVENT=message["event"], VSLS_MESSAGE_ID=message["id"], VSLS_SUBJECT=message["subject"])
     sender = _Sender(chain, table, message, variables, addresses, show_output)
     thread = threading.Thread(target=sender.run, daemon=True)
@@ -68,7 +69,7 @@ def send(
                 os.killpg(sender.process.pid, signal.SIGKILL)
         raise NotSent(f"no answer within {show_duration(table['timeout'])}", only_this="run" in table)
     if sender.failure:
-        raise sender.failure
+        raise NotSent(f"{sender.failure}{cause}", sender.failure.only_this)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

@@ -30,7 +30,14 @@ _LED_A_RUN = 10  # a child's exit code
 _LOST_AFTER = 30
 _LARGEST_LOG = 10 << 20
 # A run starts sooner for having these, and an upgrade under our feet can't mix two versions.
-_NEEDED_LATER = ("cronsim", "dotenv", "zoneinfo", "vsls.running.courier", "vsls.running.guests", "vsls.running.slurm")
+_NEEDED_LATER = (
+    "cronsim",
+    "zoneinfo",
+    "vsls.disk.env_files",
+    "vsls.running.courier",
+    "vsls.running.guests",
+    "vsls.running.slurm",
+)
 
 
 def _lock(chain: Chain) -> Lock:

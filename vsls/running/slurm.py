@@ -27,7 +27,7 @@ from vsls.disk.runs import RunState
 from vsls.errors import VslsError
 from vsls.model import Job
 from vsls.pure.plan import OUTCOME, QUEUED, START, State, marks_of
-from vsls.pure.text import expand
+from vsls.pure.variables import expand
 
 if TYPE_CHECKING:
     from vsls.running.master import Master

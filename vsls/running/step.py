@@ -16,7 +16,8 @@ from vsls.disk.files import read_bytes
 from vsls.disk.markers import now_text
 from vsls.errors import Fenced, explain
 from vsls.model import Job
-from vsls.pure.text import expand, printable, show_duration
+from vsls.pure.text import printable, show_duration
+from vsls.pure.variables import expand
 
 POKE = signal.SIGUSR1
 TERMINATED = "its wrapper got SIGTERM"
