@@ -5,6 +5,7 @@
     crash    [N, "one" or "all"]: SIGKILL before the Nth change to the filesystem, to that process or to all
     pause    {NAME: pattern}: the first matching operation waits until NAME.go exists
     fail     [pattern, errno name, times, "before" or "after" the operation took place]
+    slow     [pattern, N, seconds]: the Nth matching operation takes that long
     without  [[module, text, replacement], ...]: take a rule out, to show that a test needs it
 
 A pattern is searched for in the operation's name followed by its paths, as in "link DRAFT status/a_start".
@@ -69,6 +70,11 @@ def rigged(name, operation):
             if re.search(pattern, text) and is_first(f"{pause}.reached"):
                 while not os.path.exists(f"{FOLDER}/{pause}.go"):
                     time.sleep(0.01)
+        if "slow" in RIG and re.search(RIG["slow"][0], text) and count("slow") == RIG["slow"][1]:
+            result = operation(*arguments, **keywords)
+            is_first("slowed")
+            time.sleep(RIG["slow"][2])
+            return result
         if "fail" in RIG and re.search(RIG["fail"][0], text) and count("failures") <= RIG["fail"][2]:
             if RIG["fail"][3] == "after":
                 operation(*arguments, **keywords)
@@ -98,7 +104,7 @@ if "now" in RIG or "skew" in RIG:
     real_time = time.time
     skew = RIG["skew"] if "skew" in RIG else datetime.fromisoformat(RIG["now"]).timestamp() - real_time()
     time.time = lambda: real_time() + skew
-if RIG.keys() & {"crash", "pause", "fail"}:
+if RIG.keys() & {"crash", "pause", "fail", "slow"}:
     for name in (*CHANGES[:-1], "open", "listdir"):
         setattr(os, name, rigged(name, getattr(os, name)))
 

@@ -56,6 +56,21 @@ def test_all_faults_are_reported_at_once_and_the_last_run_is_untouched(chain, co
         ('[a] | env_file = "no.env"', "no.env: No such file"),
         ('[a] | cwd = "nowhere"', "not a directory"),
         ('[a] | each = "5..1"', "counts up"),
+        ('[a] | each = "jobs/chain.toml"', "it names a file"),
+        ('[a] | each = "1..$N"', "expands no variable"),
+        ('[a] | each = "0..48..6"', "a range has no step"),
+        (f'[a] | each = "1..{10**20}"', "at most 18 digits"),
+        *(
+            (f'[a] | each = "{text}"', f'"1..500". If one item is meant, write ["{text}"]')
+            for text in ("1-5", "{1..5}")
+        ),
+        *((f'[a] | each = "{text}"', "its own quotes") for text in ("eu,us", "eu us")),
+        ('[a] | each = "*.csv"', "use each_file"),
+        ('[a] | wait_for = "in/{a,b}"', "write a list"),
+        ('[a] | [master.defaults] | wait_for = "`date`"', "runs no $(command)"),
+        ('[a] | wait_for = "~ftp/x"', "your own home"),
+        ('[a] | host = "a,b"', "a list such as"),
+        ('[a] | [master.defaults] | step = "x" | run = "y"', "both step and run"),
         ('[a] | each = ["x", "x"]', '"x" twice'),
         ('[a] | each_file = "in/*.csv"', "no file matches"),
         ('[a] | after = "z*"', "matches no job"),
@@ -93,6 +108,55 @@ def test_a_file_as_people_save_it_means_the_same(chain):
     assert chain.log("A") == "one\ntwo\n"
     chain.write("jobs/Nightly.TOML", "[a]".encode("utf-16"))
     assert "save the file as UTF-8" in chain.run("start", code=2)
+
+
+def test_unquoted_numbers_and_times_reach_the_step_as_they_were_written(either):
+    written = [
+        "3.10",
+        "1e3",
+        "+1",
+        "2030_01",
+        "0o755",
+        "-0.0",
+        "nan",
+        "06:00:00.50",
+        "2030-01-01T06:00:00Z",
+        "7",
+        "true",
+    ]
+    either.define(
+        f"[master.defaults] | env = {{ V = 22.10, W = '1_0 \" # 3.10' }} | timeout = 1_000.5 # it's 3.10 | "
+        f"[2030_01] | each = [3.9, 3.10, 3.1] | args = [{', '.join(written)}] | run = 'echo $VSLS_ITEM $V \"$W\" $@'"
+    ).run("start")
+    assert either.log("2030_01.3.10") == f'3.10 22.10 1_0 " # 3.10 {" ".join(written)}\n'
+
+
+def test_brackets_say_that_one_item_is_meant(chain):
+    chain.define('[a] | NOTE | each = ["1..5"] | [b] | NOTE | each = "eu"').run("start")
+    assert sorted(chain.begun()) == ["a.1..5", "b.eu"]
+
+
+@pytest.mark.parametrize(
+    ("default", "own"), [('each_file = "in/*"', 'each = ["x"]'), ("each = 1", 'each_file = "my/*"')]
+)
+def test_a_jobs_own_list_wins_over_the_other_kind_in_the_defaults(chain, default, own):
+    chain.write("in/1"), chain.write("my/x")
+    chain.define(f"[master.defaults] | {default} | [a] | NOTE | {own}").run("start")
+    assert chain.begun() == ["a.x"]
+
+
+def test_a_chain_that_is_named_by_a_link_is_as_after_cd(make_chain):
+    real, beside = make_chain("releases/one"), make_chain("beside")
+    real.define('[a] | NOTE | each_file = "../in/*"').write("../in/right")
+    beside.write("in/wrong")
+    (beside / "current").symlink_to(real.root)
+    beside.run("-C", "current", "start")
+    assert real.begun() == ["a.right"]
+
+
+def test_a_glob_for_each_item_is_not_compared_with_every_job(chain):
+    tables = "".join(f'[{name}] | each = "1..6000" | ' for name in ("dl-a", "dl-b", "m"))
+    assert "18,000 jobs" in chain.define(tables + 'after = "dl-*.$VSLS_ITEM"').run("check")
 
 
 def test_a_large_file_is_read_like_a_small_one(chain):

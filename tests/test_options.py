@@ -273,6 +273,31 @@ def test_a_half_written_file_is_not_taken_as_ready(chain):
     assert chain.log("a") == "30\n"
 
 
+@pytest.mark.parametrize("awaited", ["drop", "dr*", "drop/**/data"])
+def test_a_folder_is_stable_when_all_in_it_is(chain, awaited):
+    chain.write("drop/a/b/data")
+    chain.define(
+        '[writer] | run = "for n in $(seq 40); do echo $n >>drop/a/b/data; sleep 0.05; done" | '
+        f'[a] | run = "wc -l <drop/a/b/data" | wait_for = "{awaited}" | wait_stable = 1.2'
+    ).run("start")
+    assert chain.log("a") == "40\n"
+
+
+@pytest.mark.parametrize(("awaited", "file"), [("in/**/x", "in/x"), ("in/**/x", "in/a/b/x"), ("x[1]{y}", "x[1]{y}")])
+def test_wait_for_reaches_any_depth_and_takes_odd_names_as_they_are(chain, awaited, file):
+    chain.write(file)
+    chain.define(f'[a] | NOTE | wait_for = "{awaited}" | wait_timeout = 1').run("start")
+    assert chain.begun() == ["a"]
+
+
+@pytest.mark.parametrize("secret", ["postgres://me:hunter2@db/sales", "me/hunter2@db", "hunter2"])
+def test_a_lock_that_a_variable_names_holds_and_is_stored_nowhere(chain, secret):
+    chain.define('[a] | NOTE | each = "1..10" | lock = "$DATABASE_URL"').run("start", env={"DATABASE_URL": secret})
+    assert most_at_once(chain.lines()) == 1
+    stored = [bytes(path) + (path.read_bytes() if path.is_file() else b"") for path in chain.root.rglob("*")]
+    assert not [data for data in stored if b"hunter2" in data]
+
+
 def test_a_file_that_never_comes_fails_the_job(chain):
     chain.define('[a] | NOTE | wait_for = "never" | wait_timeout = 0.1').run("start", code=1)
     assert "waiting for never" in chain.marker("a_fail")["reason"]

@@ -196,6 +196,36 @@ def test_a_reader_that_is_gone_or_stalled_does_not_stop_the_run(chain, reader):
     assert master.wait() == 0
 
 
+@pytest.mark.parametrize(
+    ("words", "code"), [("wait", 1), ("wait a", 1), ("check", 2), ("start", 2), ("", 2), ("log", 2), ("log a", 0)]
+)
+def test_a_reader_that_is_gone_does_not_change_the_exit_code(chain, words, code):
+    chain.define('[a] | run = "echo no; false"').run("start", code=1)
+    chain.define('[a] | step = "missing"')
+    reader, writer = os.pipe()
+    os.close(reader)
+    ended = subprocess.run([*VSLS, *words.split()], cwd=chain.root, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert ended.returncode == code
+
+
+@pytest.mark.parametrize(("command", "marker"), [("ok", "status/load_end"), ("skip", "status/load_skip")])
+def test_what_is_done_by_a_marker_names_the_marker(chain, command, marker):
+    assert f"touch {marker}" in chain.run(command, "load", code=2)
+
+
+@pytest.mark.parametrize(
+    ("key", "slow"), [("", "^listdir .*/status$"), ('wait_for = "in/flag"', "^open .*/in$")], ids=["markers", "files"]
+)
+def test_one_slow_look_does_not_blind_the_master(chain, key, slow):
+    chain.define(f"[a] | NOTE | {key}").write("in/other" if key else "status/a_hold")
+    master = chain.spawn("start", slow=[slow, 8 if not key else 3, 2])
+    until((chain.scratch / "slowed").exists)
+    chain.write("in/flag") if key else (chain / "status/a_hold").unlink()
+    master.ends()  # 40 times the slow look would be beyond our patience
+    assert chain.begun() == ["a"]
+
+
 def test_it_runs_with_its_standard_streams_closed_and_sigchld_ignored(chain):
     chain.define('[a] | run = "echo hello"')
     chain.prefix = ["bash", "-c", 'trap "" CHLD; exec "$@" <&- >&- 2>&-', "-"]

@@ -103,3 +103,34 @@ def test_letter_case_and_spaces_do_not_matter(chain, text, first):
 )
 def test_a_bad_schedule_is_refused_with_the_reason(chain, text, reason):
     assert reason in chain.run("next", text, code=2)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("0 9-9/2 * * *", ["01-01T09", "01-02T09"]),
+        ("0 0 * * tue-2/3", ["01-08T00", "01-15T00"]),
+        ("0 0 31 2,4 mon", ["02-04T00", "02-11T00"]),
+        ("0 0 30 2 mon", ["02-04T00", "02-11T00"]),
+    ],
+)
+def test_the_zipapp_and_the_installed_command_agree_where_their_libraries_differ(either, schedule, expected):
+    shown = either.run("next", schedule, "--after", "2030-01-01T01:00", "--count", 2)
+    assert [time[5:13] for time in shown.split()] == expected
+
+
+@pytest.mark.parametrize(
+    ("schedule", "advice"),
+    [
+        ("0 22-6 * * *", "write 22-23,0-6"),
+        ("0 6 * * sat-sun", "write 6-7"),
+        ("0 6 * * fri-mon", "write 5-6,0-1"),
+        ("0 6 1 nov-feb *", "write 11-12,1-2"),
+        ("CRON_TZ=Europe/Berlin 0 6 * * *", "timezone ="),
+        ("0 6 * * * /usr/bin/backup", "as a job's run"),
+        ("@daily root backup --all", "as a job's run"),
+        ("0 0 6 * * mon", "not six"),
+    ],
+)
+def test_a_slip_from_a_crontab_says_what_to_write(chain, schedule, advice):
+    assert advice in chain.run("next", schedule, code=2)

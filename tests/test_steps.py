@@ -27,6 +27,17 @@ def test_a_step_runs_unmodified_without_the_exec_bit_from_a_path_with_spaces(cha
     assert not os.access(chain / "steps/a step.sh", os.X_OK)
 
 
+@pytest.mark.parametrize("folder", ["$VSLS_DIR/venv/bin", "venv/bin"])
+@pytest.mark.parametrize("step", ["cat", "script"])
+def test_a_program_is_looked_up_when_its_step_starts(chain, folder, step):
+    chain.write("ours", "#!/bin/sh\necho ours\n"), chain.write("script", "#!cat\n")
+    chain.define(
+        f'[master] | slots = 1 | [master.defaults] | env = {{ PATH = "{folder}:$PATH" }} | [early] | step = "{step}" | '
+        f'[make] | after = "early" | run = "install -D ours venv/bin/cat" | [a] | step = "{step}" | after = "make"'
+    ).run("start")
+    assert chain.log("a") == "ours\n"
+
+
 def test_a_compiled_step_needs_no_exec_bit(chain):
     shutil.copyfile(shutil.which("sh"), chain / "program")
     chain.define('[a] | step = "program" | args = ["-c", "echo compiled"]').run("start")

@@ -7,14 +7,21 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 from vsls.errors import UsageError
 from vsls.pure.text import VARIABLE_NAME, quoted
 
 
-def say(lines: Iterable[str]) -> None:
-    sys.stdout.write("".join(f"{line}\n" for line in lines))
-    sys.stdout.flush()
+def say(lines: Iterable[str], stream: TextIO | None = None) -> bool:
+    """False if the reader has gone, which changes neither what a command does nor its exit code."""
+    stream = stream or sys.stdout
+    try:
+        stream.write("".join(f"{line}\n" for line in lines))
+        stream.flush()
+    except BrokenPipeError:
+        return False
+    return True
 
 
 def own_command(arguments: Namespace) -> str:

@@ -11,11 +11,13 @@ from functools import partial
 
 from vsls import __version__
 from vsls.cli.commands import CHAIN, COMMANDS, overview
+from vsls.cli.context import say
 from vsls.errors import FAILED, OK, USAGE, DefinitionError, UsageError, VslsError, explain
 from vsls.pure.text import did_you_mean, printable, quoted
 
 _INTERRUPTED = 130
 _OTHER_NAMES = {"run": "start", "stop": "cancel", "ls": "status", "list": "status", "retry": "resume"}
+_BY_MARKER = {**dict.fromkeys(("ok", "done", "end", "mark"), ("done", "end")), "skip": ("skipped", "skip")}
 _LARGEST = {"--slots": 4096, "--count": 1_000_000}
 
 
@@ -24,8 +26,8 @@ def main() -> None:
     _open_standard_streams()
     try:
         code = _dispatch(sys.argv[1:])
-        sys.stdout.flush()
-    except BrokenPipeError:
+        say(())
+    except BrokenPipeError:  # only of a command that streams, and so has no result of its own
         code = OK
     except KeyboardInterrupt:
         code = _INTERRUPTED
@@ -61,19 +63,24 @@ def _dispatch(words: list[str]) -> int:
         print(f"vsls {__version__}")
         return OK
     if name in ("", "-h", "--help", "help"):
-        print(overview(), file=sys.stdout if name else sys.stderr, flush=True)
+        say([overview()], sys.stdout if name else sys.stderr)
         return OK if name else USAGE
     if name == "--complete":
         from vsls.cli.completion import complete
 
         return complete(rest)
+    if name in _BY_MARKER:
+        (state, kind), job = _BY_MARKER[name], next((word for word in words[at + 1 :] if word[:1] != "-"), "JOB")
+        raise UsageError(f"that needs no command; to count a job as {state}: touch status/{printable(job)}_{kind}")
     if name not in COMMANDS:
         hint = did_you_mean(_OTHER_NAMES.get(name, name), COMMANDS) or "; `vsls --help` lists them"
         raise UsageError(f"unknown command {quoted(name)}{hint}")
     try:
         arguments = _parse(name, rest)
+    except BrokenPipeError:  # older Pythons, while they print what is wrong
+        return USAGE
     except SystemExit as done:
-        sys.stderr.flush()
+        say((), sys.stderr)
         return int(done.code or OK)
     module = __import__(f"vsls.cli.{COMMANDS[name].module}", fromlist=["_"])
     return int(getattr(module, f"do_{name}")(arguments))

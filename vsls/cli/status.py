@@ -36,7 +36,7 @@ def do_status(arguments: Namespace) -> int:
             if on_screen and running:
                 _redraw(lines)
             elif on_screen or states != shown:
-                say(["\x1b[H\x1b[J" * (on_screen and shown is not None) + lines[0], *lines[1:]])
+                running &= say(["\x1b[H\x1b[J" * (on_screen and shown is not None) + lines[0], *lines[1:]])
             shown = states
             if not running:
                 break

@@ -31,7 +31,8 @@ class Chain:
 
     @classmethod
     def find(cls, directory: str | None) -> Chain:
-        start = root = os.path.abspath(directory or ".")
+        # As after `cd`. A run then stays where it began, even if a link on the way is switched.
+        start = root = os.path.realpath(directory or ".")
         while not directory and root != "/" and not _is_chain(root):
             root = os.path.dirname(root)
         if not _is_chain(root):

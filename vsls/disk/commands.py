@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 
 from vsls.disk.files import read_bytes
 from vsls.pure.text import printable
@@ -13,14 +12,13 @@ _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _BOM = b"\xef\xbb\xbf"
 
 
-@lru_cache(maxsize=256)
-def _on_path(program: str, search_path: str) -> str | None:
-    candidates = (f"{folder}/{program}" for folder in search_path.split(":") if folder.startswith("/"))
-    return next((path for path in candidates if os.path.isfile(path) and os.access(path, os.X_OK)), None)
-
-
 def find_program(program: str, variables: Mapping[str, str], also: str = _SYSTEM_PATH) -> str | None:
-    return _on_path(program, f"{variables.get('PATH', '')}:{also}")
+    """Never remembered: an earlier job may have made the one that comes first on the PATH."""
+    for folder in filter(None, f"{variables.get('PATH', '')}:{also}".split(":")):
+        path = f"{folder}/{program}" if folder[0] == "/" else os.path.join(variables.get("PWD", ""), folder, program)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            return path
+    return None
 
 
 def shell_command(text: str, variables: Mapping[str, str], strict: bool = True, words: Sequence[str] = ()) -> list[str]:
@@ -34,17 +32,6 @@ def shell_command(text: str, variables: Mapping[str, str], strict: bool = True, 
 def step_command(root: str, step: str, variables: Mapping[str, str]) -> list[str]:
     """Raises ValueError, with the cause, if the step can't run."""
     path = step if step.startswith("/") else f"{root}/{step}"
-    try:
-        status = os.stat(path)
-        version = status.st_ino, status.st_size, status.st_mode, status.st_ctime_ns
-    except OSError:
-        return _step_command.__wrapped__(path, step, variables.get("PATH", ""), None)
-    return _step_command(path, step, variables.get("PATH", ""), version)
-
-
-@lru_cache(maxsize=64)
-def _step_command(path: str, step: str, search_path: str, version: object) -> list[str]:
-    variables = {"PATH": search_path}
     if "/" not in step and not os.path.isfile(path) and (program := find_program(step, variables)):
         return [program]
     try:

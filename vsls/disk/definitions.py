@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from vsls.disk.commands import find_program, step_command
 from vsls.disk.environment import Environment, check_size
 from vsls.disk.processes import is_this_host
-from vsls.disk.tables import TOO_MANY_JOBS, Table, Tables
+from vsls.disk.tables import TOO_MANY_JOBS, Tables
+from vsls.disk.toml import Table
 from vsls.model import Definitions, Job, Run, Spec
 from vsls.pure.graph import Graph
-from vsls.pure.keys import MOST_JOBS
+from vsls.pure.items import MOST_JOBS, OneText, slip
 from vsls.pure.text import quoted, spell
 from vsls.pure.variables import Unset, expand
 
@@ -78,18 +81,30 @@ class _Builder:
 
     def _items(self, name: str, table: Table, spec: Spec) -> Items | None:
         if "each_file" not in table:
+            listed = table.get("each")
+            if isinstance(listed, OneText) and os.path.isfile(os.path.join(self.environment.root, listed[0])):
+                intent = "it names a file, whose lines each does not read; list the items, or use each_file"
+                self.faults.add(name, "each", f"each: {slip(listed[0], intent)}")
             return [(item, "") for item in table["each"]] if "each" in table else None
         if self.outline:
             self.items_known = False
             return None
         if self.earlier and self.earlier.globbed.get(name) == table["each_file"]:
-            return [(job.item or "", job.file) for job in self.earlier.jobs if job.table == name]
+            return self._earlier_files[name]
         try:
             return self._files(name, table["each_file"], spec)
         except ValueError as error:
             self.faults.add(name, "each_file", f"each_file: {error}")
             self.items_known = False
             return []
+
+    @cached_property
+    def _earlier_files(self) -> dict[str, Items]:
+        files = defaultdict(list)
+        for job in self.earlier.jobs if self.earlier else ():
+            if job.file:
+                files[job.table].append((job.item or "", job.file))
+        return files
 
     def _files(self, name: str, pattern: str, spec: Spec) -> Items:
         from glob import escape, iglob
@@ -103,7 +118,8 @@ class _Builder:
         head, _, tail = pattern.partition("*")
         head, tail = expand(head, variables), expand("$$" + tail, variables)[1:]
         root = "" if head.startswith("/") else self.environment.root + "/"
-        prefix = os.path.normpath(root + head + "x")[:-1]
+        folder, start = os.path.split(root + head)
+        prefix = os.path.join(os.path.realpath(folder), start)
         paths = sorted(iglob(escape(prefix) + "*" + escape(tail)))
         if not paths:
             raise ValueError(f"no file matches {quoted(pattern)}, which is searched before any job runs")
@@ -162,7 +178,8 @@ class _Builder:
                     check_size([spec.run, *values], variables)
                 key = "cwd"
                 # A parent may be what makes the directory.
-                if not os.path.isdir(self.environment.path(spec.cwd, variables)) and not (job.parents or spec.wait_for):
+                variables["PWD"] = self.environment.path(spec.cwd, variables)
+                if not os.path.isdir(variables["PWD"]) and not (job.parents or spec.wait_for):
                     raise ValueError(f"cwd {quoted(spec.cwd)} is not a directory")
                 key = "slurm"
                 if spec.slurm is not None and not find_program("sbatch", variables):
@@ -170,7 +187,7 @@ class _Builder:
                 key = "step"
                 if step:
                     step_command(self.environment.root, expand(step, variables), variables)
-                    if "$" not in step:
+                    if "$" not in step and ("/" in step or _EXPANDED_KEYS.isdisjoint(table)):
                         self.good_steps.add(step)
             except ValueError as error:
                 self.faults.add(name, key, f"step {step}: {error}" if key == "step" else str(error))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain as joined
 from typing import NamedTuple
 
 from vsls.disk.chain import Chain, RunFolder
@@ -11,7 +13,7 @@ from vsls.disk.environment import Environment
 from vsls.disk.files import Files
 from vsls.disk.locks import Lock
 from vsls.model import Job
-from vsls.pure.text import is_glob, spell
+from vsls.pure.text import is_glob
 from vsls.pure.variables import expand
 
 
@@ -35,41 +37,62 @@ def needs_of(job: Job, environment: Environment, run: RunFolder) -> list[Need]:
     variables = environment.of(job) if any("$" in name or "~" in name for name in job.spec.lock) else {}
     for template in job.spec.lock:
         name = expand(template, variables)
-        if "/" in name:
+        # A slash that comes with a variable's value may be that of an address, with a password in it.
+        is_path = "://" not in name and (name.startswith(("/", "./", "../")) or ("/" in template and "/" in name))
+        if is_path:
             folder = os.path.realpath(os.path.join(environment.root, name)) + ".vsls"
         else:
-            folder = f"{run.locks}/lock.{spell(name)}"
-        needs[folder] = Need(folder, 1, f"lock {template}", "/" in name)
+            folder = f"{run.locks}/lock.{_digest(name)}"
+        needs[folder] = Need(folder, 1, f"lock {template}", is_path)
     if job.spec.parallel and job.item is not None:
         folder = f"{run.locks}/parallel.{job.table}"
         needs[folder] = Need(folder, job.spec.parallel, f"one of {job.spec.parallel} parallel places")
     return sorted(needs.values())
 
 
-def awaited_files(job: Job, environment: Environment) -> tuple[list[str], list[tuple[str, int, int, int]]]:
-    """The patterns of `wait_for` that match nothing yet, and a fingerprint of what the others match."""
+def _digest(name: str) -> str:
+    from hashlib import sha256
+
+    return sha256(name.encode(errors="surrogatepass")).hexdigest()[:20]
+
+
+def awaited_files(job: Job, environment: Environment) -> tuple[list[str], int]:
+    """The patterns of `wait_for` that match nothing yet, and for `wait_stable` a fingerprint of the others' files."""
     from glob import escape, iglob
 
     variables = environment.of(job)
-    missing, found = [], []
+    missing, fingerprint = [], 0
     for template in job.spec.wait_for:
         path = environment.path(template, variables)
         # Opening a folder makes an NFS client ask the server whether it changed.
         with suppress(OSError):
             os.close(os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY))
         pattern = os.path.join(escape(environment.root), expand(template, variables, as_glob=True))
-        stamps = list(filter(None, map(_stamp, sorted(iglob(pattern)) if is_glob(template) else [path])))
-        found += stamps
-        if not stamps:
-            secret_free = {name: value if name.startswith("VSLS_") else f"${name}" for name, value in variables.items()}
-            try:
-                missing.append(expand(template, {**secret_free, "HOME": "~"}))
-            except ValueError:
-                missing.append(template)
-    return missing, found
+        # Brackets may be part of the name itself.
+        matches = joined(iglob(pattern, recursive=True) if is_glob(template) else (), [path])
+        if job.spec.wait_stable:
+            stamps = set(filter(None, map(_stamp, joined.from_iterable(map(_with_contents, matches)))))
+            fingerprint = hash((fingerprint, sum(stamps)))
+        if not (stamps if job.spec.wait_stable else any(map(_stamp, matches))):
+            missing.append(_without_secrets(template, variables))
+    return missing, fingerprint
 
 
-def _stamp(path: str) -> tuple[str, int, int, int] | None:
+def _without_secrets(template: str, variables: dict[str, str]) -> str:
+    shown = {name: value if name.startswith("VSLS_") else f"${name}" for name, value in variables.items()}
+    try:
+        return expand(template, {**shown, "HOME": "~"})
+    except ValueError:
+        return template
+
+
+def _with_contents(path: str) -> Iterator[str]:
+    yield path
+    for folder, folders, files in os.walk(path):
+        yield from (f"{folder}/{name}" for name in (*folders, *files))
+
+
+def _stamp(path: str) -> int | None:
     try:
         # The same for a file, whose size would else lag by up to a minute.
         if os.path.isfile(path) and os.access(path, os.R_OK):
@@ -77,4 +100,4 @@ def _stamp(path: str) -> tuple[str, int, int, int] | None:
         status = os.stat(path)
     except OSError:
         return None
-    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return hash((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))

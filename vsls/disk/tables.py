@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tomli
 
+from vsls.disk import toml
 from vsls.disk.sources import Faults, Sources, decode
+from vsls.disk.toml import Table
 from vsls.model import Settings
-from vsls.pure.keys import JOB_KEYS, LONGEST_NAME, MASTER_KEYS, MOST_JOBS, NAME, NOTIFIER_KEYS, Keys
+from vsls.pure.items import MOST_JOBS
+from vsls.pure.keys import JOB_KEYS, LONGEST_NAME, MASTER_KEYS, NAME, NOTIFIER_KEYS, Keys
 from vsls.pure.text import did_you_mean, quoted
 
 if TYPE_CHECKING:
     from vsls.pure.schedule import Schedule
 
-Table = dict[str, Any]
 TOO_MANY_JOBS = f"more than {MOST_JOBS:,} jobs, the limit"
 _IS_NAME = re.compile(NAME).fullmatch
-_PLAIN_HEADER, _PIECE = re.compile(r"\n(?=\[[\w-]+\])"), 100_000
+_EITHER = (("step", "run"), ("each", "each_file"))
 _SETTINGS_NAMES = ("default", "defaults", "settings", "config", "global", "options")
 _NEEDS = {"wait_stable": "wait_for", "wait_timeout": "wait_for"}
 _OTHER_NAMES = {
@@ -50,6 +52,7 @@ class Tables:
                 self._add(file, name, table)
         if not self.jobs and not self.faults:
             self.faults.add("", "", "no jobs: a job is a table such as [backup] in a file jobs/*.toml")
+        self._refuse_both("master.defaults", self.defaults)
         for name, table in self.jobs.items():
             self.jobs[name] = self._complete_job(name, table)
         self._read_schedule()
@@ -73,7 +76,7 @@ class Tables:
 
     def _parse(self, file: str, data: bytes) -> Table:
         try:
-            return _load_toml(decode(data))
+            return toml.load(decode(data))
         except tomli.TOMLDecodeError as error:
             self.faults.add("", "", f"not valid TOML: {error.msg}", f"{file}:{error.lineno}")
         except (ValueError, RecursionError) as error:
@@ -134,7 +137,7 @@ class Tables:
                     known[key] = keys[key][0].read(value)
             except ValueError as error:
                 self.faults.add(name, key, f"{key}: {error}", file)
-                if key == "each":
+                if key in ("each", "each_file"):
                     self.all_parsed = False
         return known
 
@@ -146,20 +149,21 @@ class Tables:
                 return f": it belongs in {home}"
         return did_you_mean(key, keys) if len(self.faults) < 200 else ""
 
+    def _refuse_both(self, name: str, table: Table) -> None:
+        for one, other in _EITHER:
+            if one in table and other in table:
+                self.faults.add(name, other, f"has both {one} and {other}; keep one")
+
     def _complete_job(self, name: str, own: Table) -> Table:
-        if len(own) > 1:
-            for one, other in (("step", "run"), ("each", "each_file")):
-                if one in own and other in own:
-                    self.faults.add(name, other, f"has both {one} and {other}; keep one")
+        self._refuse_both(name, own)
         if name.lower() in _SETTINGS_NAMES and own and own.keys().isdisjoint(("step", "run", "after")):
             self.faults.add(name, "", "this would be a job; settings go in [master], job keys in [master.defaults]")
-        if "wait_for" in own and any(re.search(r"(?<!\$)\$\(", path) for path in own["wait_for"]):
-            self.faults.add(name, "wait_for", "wait_for runs no $(command); for a date, write ${VSLS_DATE:%Y%m%d}")
         table = own
         if self.defaults:
             table = {**self.defaults, **own, "env": {**self.defaults.get("env", {}), **own.get("env", {})}}
-            if "run" in own or "step" in own:
-                table.pop("step" if "run" in own else "run", None)
+            for one, other in _EITHER:
+                if one in own or other in own:
+                    table.pop(other if one in own else one, None)
             if "after" not in own and "after" in table:
                 table["after"] = [parent for parent in table["after"] if parent.lower() != name.lower()]
         for key, needed in _NEEDS.items():
@@ -209,24 +213,6 @@ class Tables:
         table.setdefault("log_lines", 0 if "webhook" in table else 20)
         table.setdefault("timeout", 600 if "run" in table else 20)
         table["env_file"], table["env"] = self.defaults.get("env_file", []), self.defaults.get("env", {})
-
-
-def _load_toml(text: str) -> Table:
-    """In pieces, because the parser's bookkeeping is several times the size of its result."""
-    tables: Table = {}
-    start = 0
-    while start < len(text):
-        header = _PLAIN_HEADER.search(text, start + _PIECE)
-        end = header.end() if header else len(text)
-        try:
-            piece = tomli.loads(text[start:end])
-        except tomli.TOMLDecodeError:  # a fault, or a cut through a string: the whole text tells
-            return tomli.loads(text)
-        if not tables.keys().isdisjoint(piece):
-            return tomli.loads(text)
-        tables.update(piece)
-        start = end
-    return tables
 
 
 def schedule_in(sources: Sources) -> Schedule | None:

@@ -11,6 +11,7 @@ from vsls.disk.chain import Chain
 from vsls.disk.requests import Bell, Requests
 from vsls.disk.snapshot import Snapshot
 from vsls.errors import Fenced
+from vsls.pure.pace import Pace
 from vsls.pure.plan import Plan
 
 
@@ -27,6 +28,7 @@ class View:
         self.plan = Plan(kept.definitions, ())
         self.next_look = 0.0
         self._next_listing = self._next_bell = 0.0
+        self._pace = Pace(8 if chain.files.shared else 40)
         self._stamps: list[int] = []
 
     def outdate(self) -> None:
@@ -43,9 +45,7 @@ class View:
             listed.update(assumed)
             self.plan.update(listed - self.markers, self.markers - listed)
             self.markers = listed
-            # However large the chain, listing takes a bounded share of the time.
-            cost = time.monotonic() - began
-            self._next_listing = began + (min(cost * 8, 10) if shared else cost * 40)
+            self._next_listing = began + self._pace.pause_after(time.monotonic() - began)
         self.next_look = time.monotonic() + (0.4 if shared else 0.1)
 
     def note(self, *markers: str) -> None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from vsls.errors import UsageError
 from vsls.model import Job, Spec
 from vsls.pure.text import did_you_mean, is_glob, quoted, spell
 
-MOST_EDGES = 5_000_000
+MOST_EDGES, MOST_COMPARED = 5_000_000, 20_000_000
 _BUNDLE = Spec()
 
 
@@ -20,7 +20,8 @@ class Graph:
         self._position = {job.name: at for at, job in enumerate(jobs) if not is_glob(job.name)}
         self._tables = {name.lower(): at for name, at in self._position.items() if "." not in name}
         self._sorted_names: list[str] = []
-        self._edges = 0
+        self._sorted_backwards: list[str] = []
+        self._edges = self._compared = 0
         self._hints_left = 20  # each one searches all names
 
     def add_table(self, name: str, spec: Spec, items: Sequence[tuple[str, str]] | None) -> range:
@@ -101,7 +102,7 @@ class Graph:
         if key not in self._position:
             matches = sorted(
                 self._position[name]
-                for name in self._names_from(prefix)
+                for name in self._candidates(pattern)
                 if fnmatchcase(name, pattern) and name.partition(".")[0] != own_table
             )
             if not matches:
@@ -111,14 +112,27 @@ class Graph:
             self.link(self._position[key], matches, None)
         return self._position[key]
 
-    def _names_from(self, prefix: str) -> Iterator[str]:
-        names = self._sorted_names = self._sorted_names or sorted(self._position)
-        following = map(names.__getitem__, range(bisect_left(names, prefix), len(names)))
-        return takewhile(lambda name: name.startswith(prefix), following)
+    def _candidates(self, pattern: str) -> list[str]:
+        """The names that begin as the glob does, or those that end so if they are fewer."""
+        if not self._sorted_names:
+            self._sorted_names = sorted(self._position)
+            self._sorted_backwards = sorted(name[::-1] for name in self._sorted_names)
+        heads = _starting_with(self._sorted_names, _literal_prefix(pattern))
+        tails = _starting_with(self._sorted_backwards, _literal_prefix(pattern[::-1]))
+        self._compared += min(len(heads), len(tails))
+        if self._compared > MOST_COMPARED:
+            raise OverflowError(f"the globs in after have to be compared with more than {MOST_COMPARED:,} names")
+        if len(heads) <= len(tails):
+            return [self._sorted_names[at] for at in heads]
+        return [self._sorted_backwards[at][::-1] for at in tails]
+
+
+def _starting_with(names: Sequence[str], prefix: str) -> range:
+    return range(bisect_left(names, prefix), bisect_left(names, prefix + "\U0010ffff"))
 
 
 def _literal_prefix(pattern: str) -> str:
-    return "".join(takewhile(lambda char: not is_glob(char), pattern))
+    return "".join(takewhile(lambda char: char not in "*?[]", pattern))
 
 
 def select(jobs: Sequence[Job], patterns: Sequence[str]) -> list[int]:
@@ -126,7 +140,7 @@ def select(jobs: Sequence[Job], patterns: Sequence[str]) -> list[int]:
     graph = Graph(jobs)
     try:
         chosen, nodes = set(), [graph.find(pattern) for pattern in patterns]
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise UsageError(str(error)) from None
     while nodes:
         at = nodes.pop()

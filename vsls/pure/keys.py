@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from vsls.pure.items import MOST_JOBS, items_in
 from vsls.pure.text import VARIABLE_NAME, parse_duration, quoted
 from vsls.pure.variables import LONGEST_VALUE, TOO_LONG, size_of
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
 LONGEST_NAME = 100
 LONGEST_TEXT = 100_000
-MOST_JOBS = 200_000
 EVENTS = ("fail", "recover", "late", "missed", "ok")
 
 
@@ -94,12 +94,8 @@ def _variables(value: Any) -> dict[str, str]:
 
 
 def _items(value: Any) -> list[str]:
-    span = isinstance(value, str) and re.fullmatch(r"\s*([0-9]{1,18})\s*\.\.\s*([0-9]{1,18})\s*", value)
-    if span:
-        first, last = int(span[1]), int(span[2])
-        _expect(first <= last, "a range that counts up", value)
-        _expect(last - first < MOST_JOBS, f"at most {MOST_JOBS:,} items, the limit for all jobs", value)
-        return [str(number).zfill(len(span[1])) for number in range(first, last + 1)]
+    if isinstance(value, str):
+        return items_in(_any_text(value))
     items: list[str] = _some(WORD).read(value)
     if not items:
         raise ValueError("has no items")
@@ -114,6 +110,28 @@ def _items(value: Any) -> list[str]:
 def _one_star(value: Any) -> str:
     _expect(_text(value).count("*") == 1, "a path with one *", value)
     return str(value)
+
+
+def _awaited(value: Any) -> str:
+    """What only a shell would expand could never be met."""
+    without_variables = re.sub(r"\$\$|\$\{[^}]*\}", "x", _text(value))
+    if "$(" in without_variables or "`" in without_variables:
+        raise ValueError("runs no $(command); for a date, write ${VSLS_DATE:%Y%m%d}")
+    if re.match(r"~[\w.-]+/", value):
+        raise ValueError(f"{quoted(value)}: ~ stands only for your own home; write out the path")
+    _refuse_braces(without_variables)
+    return str(value)
+
+
+def _host(value: Any) -> str:
+    _refuse_braces(_text(value))
+    _expect(not re.search(r"[,$|\s]", value), 'a host\'s name or a glob, or a list such as ["a", "b*"]', value)
+    return str(value)
+
+
+def _refuse_braces(text: str) -> None:
+    if any("," in inside or ".." in inside for inside in re.findall(r"\{([^{}]*)\}", text)):
+        raise ValueError('braces such as {a,b} are not expanded; write a list, as in ["a", "b"]')
 
 
 def _slurm(value: Any) -> list[str] | None:
@@ -180,7 +198,7 @@ JOB_KEYS: Keys = {
     "retries": (_count(0, 10_000), "Further attempts before the job counts as failed."),
     "retry_delay": (_some(DURATION), "The pause before each further attempt; the last one repeats."),
     "timeout": (LIMIT, "The longest that one attempt may take."),
-    "wait_for": (TEXTS, "Files or globs that must exist first."),
+    "wait_for": (_some(Kind(_awaited, TEXT.schema)), "Files or globs that must exist first."),
     "wait_stable": (DURATION, "How long they must be unchanged."),
     "wait_timeout": (LIMIT, "How long to wait for them before the job fails."),
     "lock": (TEXTS, "A name (this chain) or a path (all chains): one holder at a time."),
@@ -188,7 +206,7 @@ JOB_KEYS: Keys = {
     "env": (Kind(_variables, {"type": "object", "additionalProperties": WORD.schema}), "Variables to add."),
     "env_file": (TEXTS, "Files of NAME=value lines to add."),
     "rerun_lost": (Kind(_flag, {"type": "boolean"}), "Running twice is harmless, so run it again if it is lost."),
-    "host": (TEXTS, "A glob: only such a host runs it."),
+    "host": (_some(Kind(_host, TEXT.schema)), "A glob: only such a host runs it."),
     "slurm": (Kind(_slurm, {"anyOf": [{"type": "boolean"}, TEXTS.schema]}), "true, or sbatch options."),
 }
 MASTER_KEYS: Keys = {

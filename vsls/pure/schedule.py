@@ -22,6 +22,9 @@ DAY = 86400
 HORIZON_DAYS = 50 * 366
 _EPOCH = date(1970, 1, 1).toordinal()
 _WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
+_DAY_NAMES = "|".join(day[:3] for day in _WEEKDAYS)
+_MONTH_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_FIELD_SPANS = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -56,11 +59,21 @@ def parse_rule(text: str) -> Rule:
             return Rule(_cron_days(f"* * {','.join(map(_weekday, rest[0].split(',')))}"), _clock_times(rest[1]))
         if kind == "monthly" and len(rest) == 2:
             return Rule(_month_days(rest[0]), _clock_times(rest[1]))
-        if len(words) == 5:
+        if len(words) == 5 and "=" not in kind:
             return _cron(words)
-        raise ValueError("cron has five fields, not six (no seconds or year)" if len(words) == 6 else f"use {_FORMS}")
+        raise ValueError(_likely_slip(words))
     except ValueError as error:
         raise ValueError(f"{quoted(text)}: {error}") from None
+
+
+def _likely_slip(words: Sequence[str]) -> str:
+    if re.match(r"(cron_)?tz ?=", " ".join(words)):
+        return 'the zone has a key of its own, as in timezone = "Europe/Berlin"'
+    is_cron = bool(re.match(r"[*0-9]", words[0]))
+    rest = words[1:] if words[0] in _SHORTHANDS else words[5:] if is_cron else ()
+    if rest and is_cron and len(rest) < 3 and all(re.fullmatch(rf"(?:[-*?/,#0-9l]|{_DAY_NAMES})+", w) for w in rest):
+        return "cron has five fields, not six (no seconds or year)"
+    return "give only the time here, and the command as a job's run" if rest else f"use {_FORMS}"
 
 
 def _all_days(year: int, month: int) -> range:
@@ -105,13 +118,36 @@ def _month_days(days: str) -> Callable[[int, int], set[int]]:
     return lambda year, month: {min(int(day), _all_days(year, month)[-1]) for day in days.split(",")}
 
 
-def _cron(fields: Sequence[str]) -> Rule:
+def _cron(written: Sequence[str]) -> Rule:
+    fields = [",".join(_plain_term(term, at) for term in field.split(",")) for at, field in enumerate(written)]
     clock = takewhile(lambda time: time.day == 1, _cron_times(f"{fields[0]} {fields[1]} * * *", 2001, 1))
     minutes = [time.hour * 60 + time.minute for time in clock]
     return Rule(_cron_days(" ".join(fields[2:])), minutes, fields[0][0] == "*" or fields[1][0] == "*")
 
 
+def _plain_term(term: str, field: int) -> str:
+    """Versions of cronsim differ on a range of one value with a step, and none says what to do about a backward one."""
+    span = re.fullmatch(r"(\w+)-(\w+)(/0*[1-9][0-9]*)?", term)
+    (least, most), names = _FIELD_SPANS[field], {3: _MONTH_NAMES, 4: _DAY_NAMES}.get(field, "").split("|")
+    numbers = {str(number): number for number in range(least, most + 1)} | dict(zip(names, range(least, most + 1)))
+    first, last = (numbers.get(end.lstrip("0") or "0") for end in (span[1], span[2])) if span else (None, None)
+    if first is None or last is None or first < last:
+        return term
+    if first == last:
+        return str(first)
+    parts = [(first, 7)] if field == 4 and not last else [(first, 6 if field == 4 else most), (least, last)]
+    ranges = ",".join(str(low) if low >= high else f"{low}-{high}" for low, high in parts)
+    raise ValueError(f"a range must count up; for {term.partition('/')[0]}, write {ranges}")
+
+
 def _cron_days(fields: str) -> Callable[[int, int], set[int]]:
+    day, months, weekdays = fields.split()
+    if re.fullmatch(r"3[01](?:[-,]3[01])?", day) and weekdays[0] != "*":
+        # Either field may match, which older versions of cronsim overlook where these months have no such day.
+        in_months, of_month = _cron_days(f"* {months} *"), _cron_days(f"{day} * *")
+        of_week = _cron_days(f"* {months} {weekdays}")
+        return lambda year, month: of_week(year, month) | (of_month(year, month) & in_months(year, month))
+
     @cache
     def days(year: int, month: int) -> set[int]:
         times = _cron_times(f"0 0 {fields}", year, month)

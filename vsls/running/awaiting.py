@@ -13,6 +13,7 @@ from vsls.disk.observe import Observation
 from vsls.errors import Busy, UsageError
 from vsls.model import Entry
 from vsls.pure.graph import select
+from vsls.pure.pace import Pace
 from vsls.pure.plan import SETTLED, State
 from vsls.pure.reasons import public_state
 from vsls.pure.text import epoch_of, show_duration
@@ -22,12 +23,12 @@ _GOOD = (State.DONE, State.SKIPPED)
 
 def rounds(chain: Chain, timeout: float | None = None) -> Iterator[None]:
     """Yields whenever it is time to look again. Looking takes a small share of the time, however large the run."""
-    began = time.monotonic()
+    began, pace = time.monotonic(), Pace(10)
     while True:
         before = time.monotonic()
         yield
         now = time.monotonic()
-        pause = max(0.4 if chain.files.shared else min(0.02 + (now - began) / 50, 0.25), min((now - before) * 10, 5))
+        pause = max(0.4 if chain.files.shared else min(0.02 + (now - began) / 50, 0.25), pace.pause_after(now - before))
         if timeout is not None and now - began >= timeout:
             raise Busy(f"gave up waiting after {show_duration(timeout)}")
         time.sleep(pause if timeout is None else min(pause, began + timeout - now))

@@ -55,6 +55,7 @@ def send(
         addresses = addresses_of(table, variables)
     except ValueError as error:
         raise NotSent(f"{error}{cause}") from None
+    variables["PWD"] = chain.root
     variables.update(VSLS_EVENT=message["event"], VSLS_MESSAGE_ID=message["id"], VSLS_SUBJECT=message["subject"])
     sender = _Sender(chain, table, message, variables, addresses, show_output)
     thread = threading.Thread(target=sender.run, daemon=True)

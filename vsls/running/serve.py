@@ -19,6 +19,7 @@ from vsls.disk.locks import Lock
 from vsls.disk.processes import host_name
 from vsls.disk.sources import Sources, read_sources
 from vsls.errors import OK, USAGE, Busy, DefinitionError, VslsError, explain
+from vsls.pure.pace import Pace
 from vsls.pure.text import spell
 from vsls.running import launch, scheduler
 from vsls.running.listener import Listener
@@ -51,6 +52,7 @@ class Server:
         self.log = ""
         self._broken_for = ""  # the job files that the last round complained of
         self._fingerprint = ""
+        self._pace = Pace(400)
 
     def serve(self, detach: Callable[[str], None] | None) -> int:
         gc.enable()
@@ -120,12 +122,9 @@ class Server:
         try:
             sources, given = read_sources(self.chain), idle.circumstances(self.chain)
             if given and (known := idle.recall(self.chain, sources, given)):
-                # However large jobs/ is, reading it takes a small share of the time.
-                return min(
-                    max(_BUSY_ROUND if self.chain.files.shared else _ROUND, (time.monotonic() - began) * 400),
-                    30,
-                    known.until - time.time() + 0.002,
-                )
+                usual = _BUSY_ROUND if self.chain.files.shared else _ROUND
+                pause = max(usual, self._pace.pause_after(time.monotonic() - began))
+                return min(pause, known.until - time.time() + 0.002)
             self._fingerprint = sources.fingerprint()
             alone = not self.children
             self._rotate_log()

@@ -14,6 +14,7 @@ from vsls.disk.liveness import Watch
 from vsls.disk.locks import Lock
 from vsls.disk.needs import Need, awaited_files, needs_of
 from vsls.model import Job
+from vsls.pure.pace import Pace
 from vsls.pure.text import show_duration, some_of
 
 Places = list[tuple[Need, int]]
@@ -25,7 +26,7 @@ class FileWaits:
         self.waiting: dict[str, Job] = {}
         self._began: dict[str, float] = {}
         self._unchanged: dict[str, tuple[object, float]] = {}
-        self._next_poll = 0.0
+        self._pace, self._next_poll = Pace(100), 0.0
 
     def has_files(self, job: Job) -> bool:
         """If not, the job waits here. Raises ValueError once it has waited too long."""
@@ -47,7 +48,7 @@ class FileWaits:
         """The jobs to ask about again."""
         if (began := time.monotonic()) >= self._next_poll:
             yield from list(self.waiting.values())
-            self._next_poll = began + max(0.25, (time.monotonic() - began) * 100)
+            self._next_poll = began + max(0.25, self._pace.pause_after(time.monotonic() - began))
 
     def forget(self, name: str) -> None:
         for known in (self.waiting, self._began, self._unchanged):
