@@ -8,9 +8,9 @@ WITHOUT = {
     "exclusive claim": [["vsls.disk.drafts", "os.link(draft, path)", "os.rename(draft, path)"]],
     "token": [["vsls.disk.drafts", "return found == content", "return False"]],
     "link retry": [["vsls.disk.drafts", "and time.monotonic() < deadline:\n", "and False:\n"]],
-    "second look": [["vsls.running.wrapper", "if self._may_start():", "if True:"]],
+    "second look": [["vsls.running.wrapper", "if not self._may_start():", "if False:"]],
     "bell": [["vsls.running.wrapper", "self.requests.bell() == self._order.bell and ", ""]],
-    "fence": [["vsls.running.lifecycle", "fence(files, chain.run(state.run.id).live)", "pass"]],
+    "fence": [["vsls.running.lifecycle", "fence(mastery.chain.files, mastery.chain.run(state.run.id).live)", "pass"]],
     "burial": [["vsls.disk.liveness", 'fence(files, f"{drafts}/{owner.name}")', "pass"]],
     "removal after rename": [
         ["vsls.disk.drafts", "            files.remove_tree(folder + FENCED)\n", "            return\n"]
@@ -36,7 +36,7 @@ WITHOUT = {
     "refresh": [["vsls.disk.files", "self.shared = filesystem_of(path) not in LOCAL_KINDS", "self.shared = False"]],
     "stall restarts the wait": [["vsls.disk.liveness", "or stalled else", "else"]],
     "sync": [["vsls.running.wrapper", "sync_open_folder(self._status)", "pass"]],
-    "slurm token": [["vsls.running.guests", '.get("token") == self.token', '.get("token") is not None']],
+    "slurm token": [["vsls.running.single", '.get("token") != self.token', '.get("token") is None']],
 }
 
 

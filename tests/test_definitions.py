@@ -64,7 +64,7 @@ def test_all_faults_are_reported_at_once_and_the_last_run_is_untouched(chain, co
             (f'[a] | each = "{text}"', f'"1..500". If one item is meant, write ["{text}"]')
             for text in ("1-5", "{1..5}")
         ),
-        *((f'[a] | each = "{text}"', "its own quotes") for text in ("eu,us", "eu us")),
+        *((f'[a] | each = "{text}"', "its own quotes") for text in ("eu,us", "eu us asia")),
         ('[a] | each = "*.csv"', "use each_file"),
         ('[a] | wait_for = "in/{a,b}"', "write a list"),
         ('[a] | [master.defaults] | wait_for = "`date`"', "runs no $(command)"),

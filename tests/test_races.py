@@ -111,7 +111,7 @@ def test_a_crash_while_markers_are_archived_is_not_taken_for_a_run_to_resume(cha
 @needs_rule("request last")
 def test_a_successor_finishes_a_rerun_that_was_half_applied(chain, without):
     chain.define('[a] | NOTE | [b] | NOTE | after = "a"').run("start")
-    rerun = chain.spawn("rerun", "a", pause={"pause": "^rename .*status/b_end"}, without=without)
+    rerun = chain.spawn("rerun", "a", pause={"pause": "^rename .*status/a_end"}, without=without)
     chain.is_paused()
     kill(rerun.pid)
     chain.run("tick")

@@ -23,6 +23,10 @@ class Busy(VslsError):
     exit_code = BUSY
 
 
+class CannotGoOn(VslsError):
+    """What a run needs of its beginning is gone."""
+
+
 class Fenced(VslsError):
     def __init__(self) -> None:
         super().__init__("the run was closed or taken over by another process, so this one stops")

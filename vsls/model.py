@@ -29,6 +29,7 @@ class Spec(NamedTuple):
     rerun_lost: bool = False
     host: Sequence[str] = ()
     slurm: Optional[Sequence[str]] = None
+    ok_exit: Sequence[int] = ()
 
 
 class Job(NamedTuple):
@@ -69,6 +70,9 @@ class Definitions(NamedTuple):
     asked_again: Sequence[str] = ()  # `end_after` does not stop these
     only_asked: bool = False  # a `rerun` in a cancelled run: nothing else starts
     owed: Sequence[str] = ()  # `undoes` jobs that have to run, whatever the markers now say
+    alone: Sequence[str] = ()  # they run again without their descendants
+    losses: Mapping[str, int] = {}  # how often `rerun_lost` has run each job again
+    attempts: Mapping[str, int] = {}  # those that a job had made when a shutdown stopped it
     globbed: Mapping[str, str] = {}  # the each_file pattern that gave a table its items
 
 
@@ -84,6 +88,8 @@ class Run(NamedTuple):
     since: str = ""
     whole: bool = True  # no --only or --skip
     on_schedule: bool = False  # the window is one of a schedule's
+    slots: int = 0  # if `start` overrode the setting
+    parameters: Optional[int] = None  # how many `start` was given; None if the marker does not say
 
     @property
     def date(self) -> str:
@@ -109,6 +115,15 @@ class Entry(NamedTuple):
     @property
     def is_good(self) -> bool:
         return self.result == "ok" and self.whole
+
+    @property
+    def verdict(self) -> str:
+        return verdict(self.result, self.whole)
+
+
+def verdict(result: str, whole: bool) -> str:
+    """The result as people are told it: a run that left jobs out is never just ok."""
+    return "partial" if result == "ok" and not whole else result
 
 
 class JobReport(NamedTuple):

@@ -18,6 +18,7 @@ from vsls.pure.text import did_you_mean, printable, quoted
 _INTERRUPTED = 130
 _OTHER_NAMES = {"run": "start", "stop": "cancel", "ls": "status", "list": "status", "retry": "resume"}
 _BY_MARKER = {**dict.fromkeys(("ok", "done", "end", "mark"), ("done", "end")), "skip": ("skipped", "skip")}
+_LEADING = ("start", "resume", "rerun", "join", "job", "tick", "serve", "backfill")
 _LARGEST = {"--slots": 4096, "--count": 1_000_000}
 
 
@@ -82,6 +83,10 @@ def _dispatch(words: list[str]) -> int:
     except SystemExit as done:
         say((), sys.stderr)
         return int(done.code or OK)
+    if os.getpid() == 1 and name in _LEADING:
+        from vsls.running.first_process import stay_behind
+
+        stay_behind(arguments.C)
     module = __import__(f"vsls.cli.{COMMANDS[name].module}", fromlist=["_"])
     return int(getattr(module, f"do_{name}")(arguments))
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
 
 from vsls.cli.context import say
 from vsls.disk import runs
 from vsls.disk.chain import Chain
 from vsls.errors import OK, Busy, DefinitionError, UsageError, exit_code_of
 from vsls.model import Job
-from vsls.pure.text import parse_duration, printable, some_of
+from vsls.pure.text import is_glob, parse_duration, printable, some_of
 from vsls.running import orders
 
 
@@ -33,10 +35,21 @@ def do_kill(arguments: Namespace) -> int:
     jobs = _jobs_of_run(chain)
     if not jobs:
         raise Busy("no run is going")
-    named = _names(jobs, arguments.jobs)
+    named = list(dict.fromkeys(name for pattern in arguments.jobs for name in _to_kill(jobs, pattern)))
     killed = orders.kill(chain, named)
     say([f"killing {some_of(killed, 10)}" if killed else f"{some_of(named)}: already ended"])
     return OK
+
+
+def _to_kill(jobs: Sequence[Job], pattern: str) -> list[str]:
+    """A job that undoes another is killed only if it is named."""
+    from vsls.pure.graph import select
+
+    chosen = [jobs[at] for at in select(jobs, [pattern])]
+    named = [job.name for job in chosen if job.undoes is None or not is_glob(pattern.partition(".")[0])]
+    if not named:
+        raise UsageError(f"{chosen[0].name} undoes another job, so only its own name kills it")
+    return named
 
 
 def do_hold(arguments: Namespace) -> int:
@@ -44,7 +57,11 @@ def do_hold(arguments: Namespace) -> int:
     names = _names_in_run_or_files(chain, arguments.jobs) if arguments.jobs else []
     orders.hold(chain, names, held=True)
     state = runs.current(chain)
-    running = [job for job in state.running_jobs() if job in names or not names] if state and not state.result else []
+    running = (
+        [job for job in state.running_jobs() if not names or {job, job.partition(".")[0]} & set(names)]
+        if state and not state.result
+        else []
+    )
     say(
         [
             f"held: {some_of(names, 10) or 'the whole chain'}",
@@ -57,22 +74,35 @@ def do_hold(arguments: Namespace) -> int:
 def do_release(arguments: Namespace) -> int:
     chain = Chain.find(arguments.C)
     held = runs.holds(chain)
-    # A hold may outlast its job.
-    names = [name for name in arguments.jobs if name in held]
-    if patterns := [name for name in arguments.jobs if name not in held]:
-        names += _names_in_run_or_files(chain, patterns)
-    released = sorted(held.intersection(names or ["master"]))
-    if released:
-        orders.hold(chain, released, held=False)
-    shown = [name if name != "master" else "the whole chain" for name in released]
-    still = sorted(held.difference(released))
-    say(
-        [
-            f"released: {some_of(shown, 10)}" if released else "nothing to release",
-            *[f"still held: {some_of(still, 10)}"] * bool(still),
-        ]
-    )
+    names: set[str] = set()
+    for pattern in arguments.jobs:
+        # A hold may outlast its job.
+        matches = {name for name in held if name == pattern or (name != "master" and _is_meant(name, pattern))}
+        with suppress(*[UsageError] * bool(matches)):
+            matches.update(() if pattern in held else _names_in_run_or_files(chain, [pattern]))
+        names |= matches
+    released = held.intersection(names or ["master"])
+    # To free one item of a job that is held as a whole, the others are held one by one.
+    tables = {name.partition(".")[0] for name in names}.intersection(held - released)
+    if tables and (others := set(_names_in_run_or_files(chain, [f"{table}.?*" for table in tables])) - names):
+        orders.hold(chain, sorted(others), held=True)
+    if released or tables:
+        orders.hold(chain, sorted(released | tables), held=False)
+    released |= {name for name in names if name.partition(".")[0] in tables}
+    still = runs.holds(chain)
+    say([f"released: {_shown(released)}" if released else "nothing to release"])
+    say([f"still held: {_shown(still)}"] * bool(still))
     return OK
+
+
+def _is_meant(name: str, pattern: str) -> bool:
+    """`load`, `lo*` and `load.*` all mean the holds on `load` and on each of its items."""
+    table = name.partition(".")[0]
+    return fnmatchcase(name, pattern) or fnmatchcase(table.lower(), pattern.lower().removesuffix(".*"))
+
+
+def _shown(holds: Collection[str]) -> str:
+    return printable(some_of(["the whole chain" if name == "master" else name for name in sorted(holds)], 10))
 
 
 def do_wait(arguments: Namespace) -> int:
@@ -109,8 +139,10 @@ def _names_in_run_or_files(chain: Chain, patterns: Sequence[str]) -> list[str]:
     from vsls.disk.tables import Tables
 
     def names(jobs: Sequence[Job], pattern: str) -> list[str]:
-        tables = [job.table for job in jobs if job.table.lower() == pattern.lower()]
-        return tables[:1] or _names(jobs, [pattern])
+        whole = dict.fromkeys(job.table for job in jobs if job.table and _is_meant(job.table, pattern))
+        with suppress(*[UsageError] * bool(whole)):
+            whole.update((name, None) for name in _names(jobs, [pattern]) if name.partition(".")[0] not in whole)
+        return list(whole)
 
     in_run, found = _jobs_of_run(chain), []
     for pattern in patterns:

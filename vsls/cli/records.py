@@ -13,7 +13,7 @@ from itertools import dropwhile, islice
 from vsls.cli.context import say
 from vsls.disk import runs
 from vsls.disk.chain import Chain
-from vsls.disk.history import History, past_outcome
+from vsls.disk.history import History, past_outcomes
 from vsls.disk.liveness import Watch
 from vsls.disk.logs import Reader
 from vsls.disk.observe import Observation
@@ -90,13 +90,13 @@ def _past_of(
         now = [seen.report(at) for at in select(seen.plan.jobs, [pattern])] if seen else []
     except UsageError as error:
         unknown = error  # unless earlier runs had it
-    names, kept = [job.name for job in now] or [pattern.replace("/", "")], set(runs.kept_ids(chain))
+    names, kept = [job.name for job in now], set(runs.kept_ids(chain))
     past: list[tuple[Entry, JobReport]] = []
     for entry in entries:
         if seen and entry.run == seen.run.id:
             past += [(entry, job) for job in now]
         elif entry.run in kept:
-            past += [(entry, job) for name in names if (job := past_outcome(chain, entry.run, name))]
+            past += [(entry, job) for job in past_outcomes(chain, entry.run, pattern, names)]
     if unknown and not past:
         raise unknown
     return past

@@ -48,20 +48,17 @@ def do_start(arguments: Namespace) -> int:
 
 
 def do_resume(arguments: Namespace) -> int:
+    from vsls.running.rerun import run_again
+
     chain = Chain.find(arguments.C)
-    return _lead(chain, arguments, lambda listener: launch.run_again(chain, (), False, listener))
+    return _lead(chain, arguments, lambda listener: run_again(chain, (), False, listener))
 
 
 def do_rerun(arguments: Namespace) -> int:
+    from vsls.running.rerun import run_again
+
     chain = Chain.find(arguments.C)
-
-    def rerun(listener: Listener) -> str | None:
-        result = launch.run_again(chain, arguments.jobs, arguments.alone, listener)
-        if result is None:
-            listener.notice(f"the live run will run {', '.join(arguments.jobs)} again")
-        return result
-
-    return _lead(chain, arguments, rerun)
+    return _lead(chain, arguments, lambda listener: run_again(chain, arguments.jobs, arguments.alone, listener))
 
 
 def do_join(arguments: Namespace) -> int:
@@ -82,11 +79,11 @@ def do_job(arguments: Namespace) -> int:
     return FAILED if reply.kind == "fail" else OK
 
 
-def in_background(work: Callable[[Callable[[str], None]], int]) -> int:
+def in_background(work: Callable[[Callable[[int], None]], int]) -> int:
     """Run `work` in a session of its own, and return once it ends or calls its argument with a log to go on in."""
     released, release = os.pipe()
 
-    def detach(log: str) -> None:
+    def detach(log: int) -> None:
         redirect_output(log)
         os.chdir("/")
         with suppress(OSError):
@@ -113,5 +110,7 @@ def _lead(chain: Chain, arguments: Namespace, work: Callable[[Listener], str | N
             return exit_code_of(work(progress) or "ok")
 
     if arguments.detach:
-        return in_background(lambda detach: lead(lambda run: detach(chain.run(run.id).log("master"))))
+        return in_background(
+            lambda detach: lead(lambda run: detach(chain.files.open_log(chain.run(run.id).log("master"))))
+        )
     return lead(None)

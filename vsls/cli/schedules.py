@@ -7,6 +7,7 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 
 from vsls.cli.context import own_command, parameters_in, say
 from vsls.disk import idle
@@ -39,9 +40,9 @@ def do_serve(arguments: Namespace) -> int:
         pid = serve.stop(chain)
         say([f"stopped vsls serve (pid {pid})" if pid else "no vsls serve runs on this host"])
         return OK
-    arguments.C = chain.root  # the log is read from anywhere
-    server = serve.Server(chain, lambda: Journal(chain, own_command(arguments)))
-    return in_background(server.serve) if arguments.detach else server.serve(None)
+    arguments.C = os.path.join(os.getcwd(), arguments.C) if arguments.C else chain.root  # the log is read from anywhere
+    work = partial(serve.serve, arguments.C, lambda served: Journal(served, own_command(arguments)))
+    return in_background(work) if arguments.detach else work(None)
 
 
 def do_backfill(arguments: Namespace) -> int:

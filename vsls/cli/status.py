@@ -18,6 +18,7 @@ from vsls.disk.observe import Observation
 from vsls.disk.outbox import unsent
 from vsls.disk.sources import read_sources
 from vsls.errors import OK, VslsError
+from vsls.model import Entry
 from vsls.views import status
 from vsls.views.terminal import is_terminal, wants_colour
 
@@ -55,15 +56,40 @@ def _look(chain: Chain, arguments: Namespace, watch: Watch, colour: bool) -> tup
         chosen = select(seen.plan.jobs, arguments.jobs)
     next_time, messages = _next_time(chain), unsent(chain)
     outlook = status.outlook(next_time, runs.holds(chain, state), os.path.exists(chain.broken), messages)
+    hidden = _last_night(seen) if seen else None
     if arguments.json:
+        from vsls.views.history import runs_json
+
         value: dict[str, Any] = status.as_json(seen, chosen) if seen else {"run": None, "state": "none", "jobs": {}}
-        lines = [json.dumps({**value, "next": next_time or None, "unsent": messages})]
+        lines = [
+            json.dumps(
+                {
+                    **value,
+                    "last_whole": hidden and runs_json([hidden])[0],
+                    "next": next_time or None,
+                    "unsent": messages,
+                }
+            )
+        ]
     elif seen:
-        ending = status.advice(seen, own_command(arguments)) + outlook
+        command = own_command(arguments)
+        ending = status.advice(seen, command) + status.last_night(hidden, command, colour) + outlook
         lines = [*status.headline(seen, colour), *status.table(seen, chosen, colour), *ending]
     else:
         lines = [f"no run yet; `{own_command(arguments)} start` begins one", *outlook]
     return lines, seen and (seen.result, seen.plan.states), bool(seen and seen.result == "running")
+
+
+def _last_night(seen: Observation) -> Entry | None:
+    run = seen.run
+    is_for_now = run.cause == "schedule" or (not run.on_schedule and run.window_end[:16] == run.time[:16])
+    if seen.state.folder != seen.chain.status or (run.whole and is_for_now):
+        return None
+    from vsls.disk.history import History
+
+    with suppress(OSError):
+        return History(seen.chain, seen.state, seen.result).last_night()
+    return None
 
 
 def _next_time(chain: Chain) -> str:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 
+from vsls.disk.access import Access
 from vsls.disk.files import Files
-from vsls.errors import UsageError
+from vsls.errors import UsageError, VslsError
 
 
 class Chain:
     def __init__(self, root: str) -> None:
         self.root = root
-        self.files = Files(root)
+        self.access = Access.to(root)
+        if self.access and self.access.is_for_root_alone:  # a checkout that its user may only read
+            self.access = Access.to(f"{root}/.vsls") or self.access
+        self.files = Files(root, self.access)
         self.jobs = f"{root}/jobs"
         self.status = f"{root}/status"
         self.runs = f"{root}/runs"
@@ -41,8 +45,21 @@ class Chain:
         return cls(root)
 
     def make_folders(self) -> None:
+        if self.access and os.geteuid() not in (0, self.access.owner):
+            self._refuse_unless_shared(self.access)
         for folder in (self.status, self.runs, self.state, self.drafts):
             self.files.make_folder(folder)
+
+    def _refuse_unless_shared(self, access: Access) -> None:
+        if access.would_lock_owner_out() and os.access(self.root, os.W_OK):
+            raise VslsError(
+                f"{self.root}: its owner could not use what you would write here; "
+                "share it through a group that you both are in (chgrp -R GROUP; chmod -R g+w)"
+            )
+        kept = (self.drafts, self.master_lock, self.history, self.schedule, self.outbox, self.latest)
+        for folder in (self.status, self.runs, self.state, *kept):
+            if os.path.isdir(folder) and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+                raise VslsError(f"{folder}: you may not write here; its owner can share it with chmod -R g+rwX")
 
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(f"{self.runs}/{run_id}")
@@ -65,6 +82,8 @@ class RunFolder:
         self.requests = f"{live}/requests"
         self.locks = f"{live}/locks"
         self.submitted = f"{live}/submitted"
+        self.stopped = f"{live}/stopped"  # then a claim's token: a shutdown stopped that job
+        self.reserve = f"{live}/reserve"
 
     def log(self, job: str) -> str:
         return f"{self.path}/{job}.log"

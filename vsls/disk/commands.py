@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from vsls.disk.files import read_bytes
+from vsls.disk.files import SYSTEM_PATH, read_bytes
 from vsls.pure.text import printable
 
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _BOM = b"\xef\xbb\xbf"
 
 
-def find_program(program: str, variables: Mapping[str, str], also: str = _SYSTEM_PATH) -> str | None:
+def find_program(program: str, variables: Mapping[str, str], also: str = SYSTEM_PATH) -> str | None:
     """Never remembered: an earlier job may have made the one that comes first on the PATH."""
     for folder in filter(None, f"{variables.get('PATH', '')}:{also}".split(":")):
         path = f"{folder}/{program}" if folder[0] == "/" else os.path.join(variables.get("PWD", ""), folder, program)

@@ -4,7 +4,8 @@ An owner writes a file as a draft in its own folder and hard-links it into place
 whole and has one author. It removes a file by renaming it into that folder. Take the folder away and
 the owner can do neither: it is fenced. Nobody makes their folder a second time.
 
-The folder also holds the owner's heartbeat, a file whose name counts up.
+The folder also holds the owner's heartbeat, a file whose name counts up. It says where it was made, by
+which a copy of the chain can tell that the owner is not its own.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import os
 import time
 from contextlib import suppress
 
-from vsls.disk.files import ABSENT, Files, write_new
+from vsls.disk.files import ABSENT, NO_SPACE, SCRATCH, Files, read_bytes, write_new
 from vsls.disk.processes import Owner
 from vsls.errors import Fenced, VslsError
 
@@ -37,8 +38,10 @@ class Drafts:
         self._serial = self._beats = 0
         try:
             files.make_folder(self.path)
-            write_new(f"{self.path}/{BEAT}0", b"")
+            files.create(f"{self.path}/{BEAT}0", os.fsencode(self.path))
         except OSError as error:
+            if error.errno in NO_SPACE:
+                self.close()
             if error.errno in (errno.ESTALE, *ABSENT) and not files.exists(self.path):
                 raise Fenced from None
             raise
@@ -58,9 +61,11 @@ class Drafts:
         self._serial += 1
         return f"{self.owner.nonce}{self.owner.pid:x}-{self._serial}"
 
-    def publish(self, path: str, content: bytes, mode: int = 0o666, durable: bool = False) -> bool:
+    def publish(
+        self, path: str, content: bytes, mode: int = 0o666, durable: bool = False, secret: bool = False
+    ) -> bool:
         """True if the file is now ours, False if somebody else's was there first."""
-        draft = self.write(content, mode, durable)
+        draft = self.write(content, mode, durable, secret)
         try:
             return self.link(draft, path, content)
         finally:
@@ -84,10 +89,10 @@ class Drafts:
         self._move(path, midway := self._fresh_path())
         self._move(midway, destination)
 
-    def write(self, content: bytes, mode: int = 0o666, durable: bool = False) -> str:
+    def write(self, content: bytes, mode: int = 0o666, durable: bool = False, secret: bool = False) -> str:
         draft = self._fresh_path()
         try:
-            write_new(draft, content, mode, durable)
+            self.files.create(draft, content, mode, durable, secret)
         except OSError:
             self.discard(draft)
             self.check()
@@ -109,6 +114,8 @@ class Drafts:
                 # For a second after a name is removed, some clients still refuse it.
                 passing = (errno.EEXIST, errno.EPERM, errno.ESTALE, errno.ENOENT) if self.files.shared else ()
                 if error.errno in (errno.EEXIST, *passing) and time.monotonic() < deadline:
+                    with suppress(OSError):  # and sshfs for 20 s, unless it fails to open the file
+                        read_bytes(path, 1)
                     time.sleep(0.05)
                 elif error.errno in (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EXDEV):
                     raise VslsError(
@@ -138,7 +145,7 @@ class Drafts:
                 os.rename(f"{self.path}/{BEAT}{self._beats - 1}", beat)
             except OSError:
                 self.check()
-                write_new(beat, b"")
+                self.files.create(beat, os.fsencode(self.path))
 
     def check(self) -> None:
         if not self.files.exists(self.path):
@@ -182,5 +189,21 @@ def fence(files: Files, folder: str) -> None:
 def beat_for(files: Files, folder: str) -> None:
     """Keep up the heartbeat of a wrapper that died and left its step running."""
     with suppress(OSError):
-        beat = next((name for name in files.listing(folder) if name.startswith(BEAT)), BEAT)
-        os.rename(f"{folder}/{beat}", f"{folder}/{BEAT}{os.urandom(4).hex()}")
+        os.rename(_beat_in(files, folder), f"{folder}/{BEAT}{os.urandom(4).hex()}")
+
+
+def is_copy(files: Files, folder: str) -> bool:
+    """Whether the owner, a process of this host, writes in another folder. Two paths may lead to the same one."""
+    with suppress(OSError, ValueError):
+        origin = os.fsdecode(read_bytes(_beat_in(files, folder), 4096))
+        if origin != folder and not os.path.samefile(origin, folder):
+            write_new(f"{folder}/{(probe := SCRATCH + os.urandom(6).hex())}", b"")
+            try:
+                return probe not in (Files(origin).names(origin) or [probe])
+            finally:
+                os.unlink(f"{folder}/{probe}")
+    return False
+
+
+def _beat_in(files: Files, folder: str) -> str:
+    return f"{folder}/{next((name for name in files.listing(folder) if name.startswith(BEAT)), BEAT)}"

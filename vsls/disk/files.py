@@ -11,9 +11,12 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+
+from vsls.disk.access import Access
 
 SCRATCH = ".look-"
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 LOCAL_KINDS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "jfs", "bcachefs", "tmpfs", "ramfs", "overlay"}
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 ABSENT = (errno.ENOENT, errno.ENOTDIR)
@@ -32,9 +35,13 @@ def read_bytes(path: str, most: int = 1 << 40) -> bytes:
         os.close(fd)
 
 
-def write_new(path: str, content: bytes, mode: int = 0o666, durable: bool = False) -> None:
+def write_new(
+    path: str, content: bytes, mode: int = 0o666, durable: bool = False, prepare: Callable[[int], None] | None = None
+) -> None:
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
+        if prepare:
+            prepare(fd)
         while content:
             content = content[os.write(fd, content) :]
         if durable:
@@ -78,10 +85,20 @@ def filesystem_of(path: str) -> str:
 
 
 class Files:
-    """Fresh reads on the filesystem that holds `path`."""
+    """Fresh reads on the filesystem that holds `path`, and new files that all with `access` can use."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, access: Access | None = None) -> None:
         self.shared = filesystem_of(path) not in LOCAL_KINDS
+        self._access = access if access and access.matters else None
+
+    def create(self, path: str, content: bytes, mode: int = 0o666, durable: bool = False, secret: bool = False) -> None:
+        write_new(path, content, mode, durable, self._access and partial(self._access.grant, secret=secret))
+
+    def open_log(self, path: str) -> int:
+        if self._access:
+            with suppress(FileExistsError):
+                self.create(path, b"")
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
 
     def names(self, folder: str) -> list[str] | None:
         """The names in a folder, scratch files too, or None if there is no such folder."""
@@ -135,6 +152,11 @@ class Files:
         except OSError:
             if not self.exists(path):
                 raise
+            return
+        if self._access:
+            fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            self._access.grant(fd)
+            os.close(fd)
 
     def remove_tree(self, path: str, between: Callable[[], object] = lambda: None) -> None:
         """One pass. What others add meanwhile makes it fail with ENOTEMPTY."""

@@ -8,6 +8,8 @@ of the master lock writes. The run in status/ is the truth about itself and over
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import islice
 
 from vsls.disk import markers
 from vsls.disk.chain import Chain
@@ -17,10 +19,11 @@ from vsls.disk.locks import generation_of
 from vsls.disk.records import Record, Value
 from vsls.disk.runs import RunState
 from vsls.model import Entry, JobReport
-from vsls.pure.plan import OUTCOME_MARKERS
-from vsls.pure.text import epoch_of
+from vsls.pure.plan import OUTCOME_MARKERS, marks_of
+from vsls.pure.text import epoch_of, spell
 
 PAGE = 250
+_SKEW = 60  # between the clocks of hosts
 
 
 class History:
@@ -39,7 +42,24 @@ class History:
         return str(self._last.get("archived", ""))
 
     def entries(self) -> Iterator[Entry]:
-        """Newest first."""
+        """Newest first. Times that only a clock that was ahead took for missed are left out."""
+        return (entry for entry, _ in self._judged(float("inf")))
+
+    def good_entries(self, now: float) -> Iterator[Entry]:
+        """The runs that have done their window's work."""
+        return (entry for entry, was_early in self._judged(now) if not was_early and counts(entry))
+
+    def _judged(self, now: float) -> Iterator[tuple[Entry, bool]]:
+        """With each, whether its time had not yet come, as `now` or a later entry shows."""
+        for entry in self._stored():
+            made = epoch_of(entry.time)
+            if entry.run:
+                yield entry, (epoch_of(entry.window_end) or 0) > now
+            elif (made or epoch_of(entry.window_end) or 0) <= now + _SKEW:
+                yield entry._replace(time=""), False
+            now = min(now, made or now)
+
+    def _stored(self) -> Iterator[Entry]:
         seen = set()
         current = self._current_entry
         if current and all(row[0] != current.run for row in self._last.get("entries", ())):
@@ -53,29 +73,51 @@ class History:
                         seen.add(row[0])
                     yield current if current and row[0] == current.run else Entry(*row)
 
-    def fired(self) -> tuple[int, list[int]]:
-        """All scheduled times up to the first value are dealt with; the others were run ahead, by hand."""
+    def fired(self, now: float) -> tuple[int, list[int]]:
+        """All scheduled times up to the first value are dealt with, and so are the others."""
         summary = self._with_firing(dict(self._last), self._current)
-        return summary.get("fired", 0), summary.get("ahead", [])
+        if summary.get("fired", 0) <= now:
+            return summary.get("fired", 0), summary.get("ahead", [])
+        # A clock was ahead, or this one is behind. Either way, what counts is which times have really had their turn.
+        ends = [
+            int(epoch_of(entry.window_end) or 0)
+            for entry, _ in self._judged(now)
+            if not entry.run or (entry.whole and began_in_time(entry.time, entry.window_end))
+        ]
+        return max((end for end in ends if end <= now), default=0), [end for end in ends if end > now]
 
     def since(self, end: float, now: float, inclusive: bool = False) -> str:
-        """The latest window end before `end` that had a whole, successful run."""
+        """The latest window end before `end`, and not after `now`, that had a whole, successful run."""
         current = self._current_entry
         candidates = [self._last.get("good", ""), current.window_end if current and counts(current) else ""]
-        limit = end + 0.5 if inclusive else end
-        if end > now or any((epoch_of(time) or 0) >= limit for time in candidates):
-            # Only runs for other dates need the whole history.
-            good = (entry for entry in self.entries() if (entry.is_good if end > now else counts(entry)))
-            candidates = [entry.window_end for entry in good if (epoch_of(entry.window_end) or limit) < limit]
-        return max(candidates, key=lambda time: epoch_of(time) or 0, default="")
+        limit = min(end + 0.5 if inclusive else end, now + 0.5)
+        if any((epoch_of(time) or 0) >= limit for time in candidates) or self._is_good_doubtful():
+            # Only runs for other dates, and those after a wrong clock, need the whole history.
+            ends = (entry.window_end for entry in self.good_entries(now + 1))
+            candidates = [time for time in ends if (epoch_of(time) or limit) < limit]
+        return _latest(candidates)
+
+    def last_night(self) -> Entry | None:
+        """The latest run of the newest window among recent whole runs, unless that is the current run."""
+        recent = islice(self._judged(float("inf")), 2 * PAGE)
+        whole = [entry for entry, was_early in recent if entry.run and entry.whole and not was_early]
+        in_time = (entry for entry in whole if began_in_time(entry.time, entry.window_end))
+        newest = max(in_time, key=lambda entry: epoch_of(entry.window_end) or 0, default=None)
+        return newest if newest != self._current_entry else None
+
+    def _is_good_doubtful(self) -> bool:
+        began = epoch_of(self._current_entry.time) if self._current_entry else None
+        return began is not None and (epoch_of(self._last.get("good", "")) or 0) > began
 
     def add_run(self, drafts: Drafts, state: RunState, final: bool) -> None:
         """A run is `final` once it can't be resumed or rerun."""
         page, entry = self._with_firing(dict(self._last), state), state.entry()
         if final:
             page["archived"] = entry.run
-            if counts(entry) and (epoch_of(entry.window_end) or 0) > (epoch_of(page.get("good", "")) or 0):
-                page["good"] = entry.window_end
+            if self._is_good_doubtful():
+                page["good"] = _latest([good.window_end for good in self.good_entries(float("inf"))])
+            elif counts(entry):
+                page["good"] = _latest([page.get("good", ""), entry.window_end])
         self._write(drafts, page, [entry])
 
     def add_passed(self, drafts: Drafts, entries: Sequence[Entry], up_to: int) -> None:
@@ -113,6 +155,10 @@ class History:
         return page
 
 
+def _latest(times: Sequence[str]) -> str:
+    return max(times, key=lambda time: epoch_of(time) or 0, default="")
+
+
 def counts(entry: Entry) -> bool:
     return entry.is_good and began_in_time(entry.time, entry.window_end)
 
@@ -132,3 +178,20 @@ def past_outcome(chain: Chain, run_id: str, job: str) -> JobReport | None:
         except OSError:
             continue
     return None
+
+
+def past_outcomes(chain: Chain, run_id: str, pattern: str, names: Sequence[str]) -> list[JobReport]:
+    """Of the jobs that a name or glob meant in that run, whose items may have been others than today's `names`."""
+    if "/" not in pattern and (exact := past_outcome(chain, run_id, pattern)):
+        return [exact]
+    table, dot, item = pattern.partition(".")
+
+    def is_meant(job: str) -> bool:
+        its_table, _, its_item = job.partition(".")
+        if its_table.lower() == table.lower() and (not dot or its_item in (item, spell(item))):
+            return True
+        return fnmatchcase(job, pattern) or fnmatchcase(its_table, pattern)
+
+    had = set(filter(is_meant, marks_of(chain.files.listing(chain.run(run_id).path)))) - {"master"}
+    ordered = [*(name for name in names if name in had), *sorted(had.difference(names))]
+    return [report for job in ordered if (report := past_outcome(chain, run_id, job))]

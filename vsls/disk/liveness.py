@@ -10,11 +10,12 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from vsls.disk.chain import Chain
-from vsls.disk.drafts import BEAT, FENCED, beat_interval, fence
-from vsls.disk.files import Files, read_bytes, write_new
+from vsls.disk.drafts import BEAT, FENCED, beat_interval, fence, is_copy
+from vsls.disk.files import Files, read_bytes
 from vsls.disk.processes import Owner
 
 
@@ -31,6 +32,7 @@ class Watch:
         self._acts = acts
         self._began = time.monotonic()
         self._first_read = 0.0
+        self._is_copy = lru_cache(maxsize=256)(is_copy)
         self._seen: dict[str, Sighting] | None = None
         self.heard_from: set[str] = set()  # owners whose heartbeat moved under our eyes
 
@@ -45,7 +47,7 @@ class Watch:
         if owner is None or owner.has_rebooted:
             return True
         if owner.is_here:
-            return not owner.lives()
+            return not owner.lives() or self._is_copy(files, f"{drafts}/{owner.name}")
         seen, key = self._sightings(), f"{owner.name},{owner.tag}"
         interval = beat_interval(owner.lost_after)
         last = seen.get(key)
@@ -86,7 +88,7 @@ class Watch:
         path = _saved_path(self._chain)
         with suppress(OSError):
             self._chain.files.make_folder(self._chain.seen)
-            write_new(draft := f"{path}.{os.urandom(4).hex()}", "".join(lines).encode())
+            self._chain.files.create(draft := f"{path}.{os.urandom(4).hex()}", "".join(lines).encode())
             os.rename(draft, path)
 
     def _sightings(self) -> dict[str, Sighting]:

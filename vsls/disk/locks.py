@@ -68,8 +68,9 @@ class Lock:
 
     def release(self) -> None:
         if self._held:
-            (drafts, mine), self._held = self._held, None
+            drafts, mine = self._held
             drafts.publish(f"{self.path}/{mine}{FREE}", b"")
+            self._held = None
 
     def _highest(self) -> tuple[int, dict[str, str] | None]:
         while True:

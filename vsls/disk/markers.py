@@ -63,6 +63,11 @@ def owner_in(fields: dict[str, str]) -> Owner | None:
     return Owner.parse(fields.get("owner", ""))
 
 
+def count_in(fields: dict[str, str], key: str) -> int | None:
+    text = fields.get(key, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 9 else None
+
+
 def seconds_in(fields: dict[str, str], key: str = "duration") -> float | None:
     text = fields.get(key, "").removesuffix("s")
     return float(text) if text.isascii() and text.replace(".", "", 1).isdigit() and len(text) < 20 else None
@@ -70,8 +75,7 @@ def seconds_in(fields: dict[str, str], key: str = "duration") -> float | None:
 
 def report_of(job: JobReport, outcome: dict[str, str]) -> JobReport:
     """Add what an outcome's marker says."""
-    code, duration = outcome.get("exit", ""), seconds_in(outcome)
+    duration = seconds_in(outcome)
     reason = outcome.get("reason", "") if "token" in outcome else "marked by hand"
     host = outcome.get("host", "") if duration is not None else ""  # else the master wrote it
-    exit_code = int(code) if code.isascii() and code.isdigit() and len(code) < 9 else None
-    return JobReport(job.name, job.state, reason, job.table, job.item, host, duration, exit_code)
+    return JobReport(job.name, job.state, reason, job.table, job.item, host, duration, count_in(outcome, "exit"))

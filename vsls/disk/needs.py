@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import chain as joined
 from typing import NamedTuple
 
+from vsls.disk.access import Access
 from vsls.disk.chain import Chain, RunFolder
 from vsls.disk.environment import Environment
 from vsls.disk.files import Files
@@ -27,7 +28,10 @@ class Need(NamedTuple):
 
     def lock(self, chain: Chain, run: RunFolder, place: int = 0) -> Lock:
         if self.outside:
-            return Lock(Files(os.path.dirname(self.folder)), self.folder, f"{self.folder}/drafts")
+            parent = os.path.dirname(self.folder)
+            access = Access.to(parent)
+            files = Files(parent, access if access and not access.is_for_root_alone else chain.access)
+            return Lock(files, self.folder, f"{self.folder}/drafts")
         return Lock(chain.files, f"{self.folder}.{place}", run.drafts)
 
 

@@ -14,6 +14,7 @@ from vsls.disk.processes import host_name, is_this_host
 from vsls.disk.requests import Requests
 from vsls.disk.runs import RunState
 from vsls.model import Definitions, Job, JobReport, Spec
+from vsls.pure.again import Request
 from vsls.pure.plan import OUTCOME_MARKERS, Plan, State, marks_of
 from vsls.pure.reasons import Reasons, public_state
 from vsls.pure.text import epoch_of, show_duration, some_of
@@ -54,7 +55,7 @@ class Observation:
         if self.state.result not in ("", "cancelled", "timeout"):
             names.discard("master_end")
         definitions = definitions_of(self.chain, self.state)
-        return Plan(definitions, names, {job for jobs in pending.values() for job in jobs})
+        return Plan(definitions, names, Request.merged(pending.values()).jobs)
 
     @cached_property
     def _reasons(self) -> Reasons:
@@ -133,10 +134,7 @@ class Observation:
     def _environment(self) -> Environment:
         from vsls.disk.environment import Environment
 
-        parameters = None
-        with suppress(PermissionError):
-            parameters = snapshot.load_parameters(self.chain, self.run.id)
-        return Environment(self.chain.root, self.run, parameters or {})
+        return Environment(self.chain.root, self.run, snapshot.load_parameters(self.chain, self.run) or {})
 
 
 def _since(iso_time: str) -> float | None:

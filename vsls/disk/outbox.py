@@ -3,7 +3,7 @@
 notifiers   their tables, unexpanded
 run, seen   the failures and ends of that run which are queued already
 told        the keys of other events that are queued already
-failing     whether the next good run is a recovery
+failing     there if the next good run is a recovery: the end of the newest window that failed, or true
 boxes       NAME: events (not yet in a message), messages (frozen, unsent), dropped, and the windows
 """
 

@@ -1,8 +1,9 @@
 """Who a process is, and whether it and its step still run on this host.
 
 A wrapper tags itself for each job with a number, kept in a resource limit that Linux no longer uses
-(RLIMIT_LOCKS). Every process that the step starts inherits the tag, through setsid, `env -i` and a
-double fork alike. So a recycled pid, or a daemon that an earlier job left, is never taken for this job.
+(RLIMIT_LOCKS, or another if that is capped). Every process that the step starts inherits the tag,
+through setsid, `env -i` and a double fork alike. So a recycled pid, or a daemon that an earlier job
+left, is never taken for this job.
 """
 
 from __future__ import annotations
@@ -12,14 +13,20 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from resource import RLIM_INFINITY, setrlimit
+from resource import RLIM_INFINITY, RLIMIT_RSS, RLIMIT_RTTIME, getrlimit, prlimit, setrlimit
 from typing import NamedTuple
 
 from vsls.disk.files import read_bytes
 from vsls.pure.text import spell
 
 RLIMIT_LOCKS = 10
-UNTAGGED = -1  # the job of a wrapper that may not set that limit
+# The last is for real-time processes only. The texts are those of /proc/PID/limits.
+_IDLE_LIMITS = {
+    RLIMIT_LOCKS: b"Max file locks",
+    RLIMIT_RSS: b"Max resident set",
+    RLIMIT_RTTIME: b"Max realtime timeout",
+}
+UNTAGGED = -1  # the job of a wrapper that may set none of them
 
 
 class Owner(NamedTuple):
@@ -75,11 +82,11 @@ class Owner(NamedTuple):
     def lives(self) -> bool:
         """For a job: whether its wrapper still works on it, or its step has outlived the wrapper."""
         if self.process_lives():
-            return self.tag <= 0 or _tag_of(self.pid) in (self.tag, None)
+            return self.tag <= 0 or self.tag in (_tags_of(self.pid) or [self.tag])
         return bool(self.tag) and any(self._in_session(process) for process in _processes(self.born))
 
     def _in_session(self, process: Process) -> bool:
-        return process.session == self.pid and (self.tag == UNTAGGED or _tag_of(process.pid) == self.tag)
+        return process.session == self.pid and (self.tag == UNTAGGED or self.tag in _tags_of(process.pid))
 
     def step_processes(self, known: set[tuple[int, int]]) -> set[tuple[int, int]]:
         """(pid, born) of every process of this job. Those in `known` count even if they have lost tag and parent."""
@@ -87,7 +94,7 @@ class Owner(NamedTuple):
         found = {
             process.pid
             for process in others
-            if (process.pid, process.born) in known or _tag_of(process.pid) == self.tag or self._in_session(process)
+            if (process.pid, process.born) in known or self.tag in _tags_of(process.pid) or self._in_session(process)
         }
         while children := {process.pid for process in others if process.parent in found} - found:
             found |= children
@@ -115,13 +122,42 @@ class Process(NamedTuple):
     born: int  # clock ticks since boot, which no change of the clock moves
 
 
-def set_tag(tag: int) -> int:
-    """Tag this process and what it starts from now on. Returns the tag that it has."""
+def set_tag(serial: int) -> int:
+    """Tag this process and what it starts from now on; 0 takes the tag away. Returns the tag that it has."""
+    limit, soft, hard = _tag_limit()
+    if not serial or (hard != RLIM_INFINITY and hard < 1 << 24):  # or two jobs could get the same
+        tag, value = UNTAGGED, soft
+    else:
+        tag = value = serial if hard == RLIM_INFINITY else hard - 1 - serial % (hard // 2)
     try:
-        setrlimit(RLIMIT_LOCKS, (tag or RLIM_INFINITY, RLIM_INFINITY))
+        setrlimit(limit, (value, hard))
     except (ValueError, OSError):
         return UNTAGGED
     return tag
+
+
+def remove_tag(pid: int) -> None:
+    limit, soft, hard = _tag_limit()
+    prlimit(pid, limit, (soft, hard))
+
+
+def kill_leftovers(owners: Sequence[Owner], grace: float, meanwhile: Callable[[], object]) -> None:
+    """Kill what these jobs, which are over, have left running on this host."""
+    if tagged := [owner for owner in owners if owner.is_here and owner.tag > 0]:
+        alive = {tag for process in _processes(min(owner.born for owner in tagged)) for tag in _tags_of(process.pid)}
+        for owner in tagged:
+            if owner.tag in alive and not owner.lives():
+                owner.kill_step(grace, meanwhile)
+
+
+def children_of(pid: int) -> list[int]:
+    return [process.pid for process in _processes(0) if process.parent == pid]
+
+
+@cache
+def _tag_limit() -> tuple[int, int, int]:
+    limits = [(limit, *getrlimit(limit)) for limit in _IDLE_LIMITS]
+    return max(limits, key=lambda limit: float("inf") if limit[2] == RLIM_INFINITY else limit[2])
 
 
 @cache
@@ -164,12 +200,14 @@ def _processes(born_since: int) -> Iterator[Process]:
                 yield process
 
 
-def _tag_of(pid: int) -> int | None:
+def _tags_of(pid: int) -> list[int]:
+    """Empty if they can't be read."""
     try:
-        limit = read_bytes(f"/proc/{pid}/limits").partition(b"Max file locks")[2].split()[0]
+        table = read_bytes(f"/proc/{pid}/limits")
+        limits = [table.partition(text)[2].split(None, 1)[0] for text in _IDLE_LIMITS.values()]
     except (OSError, IndexError):
-        return None
-    return int(limit) if limit.isdigit() else 0
+        return []
+    return [int(limit) if limit.isdigit() else 0 for limit in limits]
 
 
 def _signal(processes: set[tuple[int, int]], number: int) -> bool:

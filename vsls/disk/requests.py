@@ -8,13 +8,16 @@ either the wrapper hears the bell or the ringer sees the claim, and neither has 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 
-from vsls.disk import records
+from vsls.disk import records, reserve
 from vsls.disk.chain import Chain
 from vsls.disk.drafts import Drafts
 from vsls.disk.files import sync_folder
 from vsls.errors import Fenced
+from vsls.pure.again import Request
 
 _RING, _AGAIN = "ring-", "again-"
 Bell = tuple[str, ...]
@@ -23,38 +26,45 @@ Bell = tuple[str, ...]
 class Requests:
     def __init__(self, chain: Chain, run_id: str) -> None:
         self._files = chain.files
-        self._folder = chain.run(run_id).requests
+        self._run = chain.run(run_id)
+        self._folder = self._run.requests
 
     def bell(self) -> Bell | None:
         """None once the run is closed."""
         names = self._files.names(self._folder)
-        if not names:
-            return None if names is None else ()
-        return tuple(sorted([name for name in names if name[0] != "."]))
+        return None if names is None else tuple(sorted([name for name in names if name[0] != "."]))
 
-    def ring(self, drafts: Drafts) -> None:
+    def ring(self) -> None:
         # Only rings from before ours are removed, so the last one always stays and no listing recurs.
         earlier = self.bell()
-        if earlier is None:
-            raise Fenced
-        drafts.publish(f"{self._folder}/{_RING}{drafts.token()}", b"")
-        for name in earlier:
+        try:
+            reserve.squeeze_in(self._files, self._run, f"{self._folder}/{_RING}{os.urandom(8).hex()}", b"\n")
+        except OSError:
+            if self.bell() is None:
+                raise Fenced from None
+            raise
+        for name in earlier or ():
             if name.startswith(_RING):
-                drafts.discard(f"{self._folder}/{name}")
+                with suppress(OSError):
+                    os.unlink(f"{self._folder}/{name}")
 
-    def ask_again(self, drafts: Drafts, jobs: Iterable[str]) -> str:
-        name = _AGAIN + drafts.token()
-        drafts.publish(f"{self._folder}/{name}", records.encode({"jobs": sorted(jobs)}, drafts), durable=True)
+    def ask_again(self, drafts: Drafts, request: Request) -> str:
+        name, value = _AGAIN + drafts.token(), {"jobs": sorted(request.jobs), "alone": sorted(request.alone)}
+        drafts.publish(f"{self._folder}/{name}", records.encode(value, drafts), durable=True)
         sync_folder(self._folder)
         return name
 
-    def pending(self, bell: Bell | None) -> dict[str, list[str]]:
-        """The jobs that each request in this listing names."""
-        paths = {name: f"{self._folder}/{name}" for name in bell or () if name.startswith(_AGAIN)}
-        return {name: records.decode(path, self._files.read(path)).get("jobs", []) for name, path in paths.items()}
+    def pending(self, bell: Bell | None) -> dict[str, Request]:
+        """The requests in this listing, by name."""
+        found = {}
+        for name in bell or ():
+            if name.startswith(_AGAIN):
+                value = records.decode(path := f"{self._folder}/{name}", self._files.read(path))
+                found[name] = Request(value.get("jobs", ()), value.get("alone", value.get("jobs", ())))
+        return found
 
     def remove(self, drafts: Drafts, names: Iterable[str]) -> None:
-        self.ring(drafts)
+        self.ring()
         for name in names:
             drafts.remove(f"{self._folder}/{name}")
         sync_folder(self._folder)

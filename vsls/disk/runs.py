@@ -88,7 +88,9 @@ def _run_from(chain: Chain, fields: dict[str, str], run_id: str) -> Run | None:
     records.check_format(f"{chain.status}/master_start", fields.get("format"))
     if "token" in fields and re.fullmatch(RUN_ID, fields.get("run", "")):
         texts = (fields.get(key, "") for key in ("run", "time", "host", "cause", "window_start", "window_end", "since"))
-        return Run._make((*texts, fields.get("whole") == "yes", fields.get("on_schedule") == "yes"))
+        flags = (fields.get(key) == "yes" for key in ("whole", "on_schedule"))
+        slots, parameters = (markers.count_in(fields, key) for key in ("slots", "parameters"))
+        return Run._make((*texts, *flags, slots or 0, parameters))
     # The marker is damaged, but the snapshot has a copy.
     run_id = run_id or latest_id(chain)
     kept = snapshot.load(chain, run_id) if run_id else None
@@ -96,9 +98,11 @@ def _run_from(chain: Chain, fields: dict[str, str], run_id: str) -> Run | None:
 
 
 def start_content(drafts: Drafts, run: Run) -> bytes:
-    window = {key: getattr(run, key) or None for key in ("cause", "window_start", "window_end", "since")}
+    window = {key: getattr(run, key) or None for key in ("cause", "window_start", "window_end", "since", "slots")}
     flags = {key: "yes" if getattr(run, key) else "no" for key in ("whole", "on_schedule")}
-    return markers.content(drafts, markers.lines(run=run.id, format=FORMAT, **window, **flags))
+    return markers.content(
+        drafts, markers.lines(run=run.id, format=FORMAT, **window, **flags, parameters=run.parameters)
+    )
 
 
 def live_state(chain: Chain, state: RunState, watch: Watch) -> tuple[RunState, str]:
@@ -149,6 +153,13 @@ def time_of_id(run_id: str) -> float:
     return epoch_of(re.sub(r"(....)(..)(..)T(..)(..)(.*)Z", r"\1-\2-\3T\4:\5:\6+00:00", run_id)) or 0
 
 
+def _began(chain: Chain, run_id: str) -> float:
+    """IDs never go back, so after a clock that was ahead they are ahead too."""
+    if time_of_id(run_id) <= time.time():
+        return time_of_id(run_id)
+    return epoch_of(markers.read(chain.files, chain.run(run_id).path, "master_start").get("time", "")) or time.time()
+
+
 def prune(chain: Chain, own_id: str, settings: Settings, between: Callable[[], object]) -> list[OSError]:
     """Remove the folders of earlier runs beyond `keep`. One that resists doesn't shield the rest."""
     if not settings.keep_runs and not settings.keep_seconds:
@@ -157,7 +168,7 @@ def prune(chain: Chain, own_id: str, settings: Settings, between: Callable[[], o
     if settings.keep_runs:
         old = earlier[: max(len(earlier) + 1 - settings.keep_runs, 0)]
     else:
-        old = [run_id for run_id in earlier if time_of_id(run_id) < time.time() - settings.keep_seconds]
+        old = [run_id for run_id in earlier if _began(chain, run_id) < time.time() - settings.keep_seconds]
     errors = []
     for run_id in old:
         try:

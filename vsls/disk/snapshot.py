@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -25,8 +26,25 @@ def record_of(chain: Chain, run_id: str, mode: int = 0o666) -> records.Record:
     return records.Record(chain.files, chain.run(run_id).definitions, mode)
 
 
-def save(chain: Chain, drafts: Drafts, run: Run, definitions: Definitions, mode: int) -> Snapshot:
-    """`mode` is that of the job files: a copy must not be easier to read than they are."""
+def save(chain: Chain, drafts: Drafts, run: Run, definitions: Definitions, mode: int, after: int) -> Snapshot | None:
+    """As the successor of generation `after`; None if another writer came between.
+
+    `mode` is that of the job files: a copy must not be easier to read than they are.
+    """
+    return _write(chain, drafts, Snapshot(after + 1, definitions, run, time.time(), host_name()), mode)
+
+
+def amend(chain: Chain, drafts: Drafts, kept: Snapshot, definitions: Definitions) -> Snapshot | None:
+    """None if `kept` is no longer the newest."""
+    try:
+        mode = os.stat(f"{chain.run(kept.run.id).definitions}/{kept.generation}").st_mode & 0o777
+    except FileNotFoundError:
+        mode = 0o600
+    return _write(chain, drafts, kept._replace(generation=kept.generation + 1, definitions=definitions), mode)
+
+
+def _write(chain: Chain, drafts: Drafts, kept: Snapshot, mode: int) -> Snapshot | None:
+    definitions = kept.definitions
     specs = {job.table: job.spec for job in definitions.jobs}
     defaults = Spec()._asdict().items()
     value = {
@@ -40,14 +58,11 @@ def save(chain: Chain, drafts: Drafts, run: Run, definitions: Definitions, mode:
             (job.name, job.table, job.parents) if job.item is None and job.undoes is None else (*job[:2], *job[3:])
             for job in definitions.jobs
         ],
-        "run": run._asdict(),
-        "time": (now := time.time()),
-        "host": host_name(),
+        "run": {key: given for key, given in kept.run._asdict().items() if given != Run._field_defaults.get(key)},
+        "time": kept.time,
+        "host": kept.host,
     }
-    record = record_of(chain, run.id, mode)
-    while not record.write(drafts, after := record.generation(), value):
-        pass
-    return Snapshot(after + 1, definitions, run, now, host_name())
+    return kept if record_of(chain, kept.run.id, mode).write(drafts, kept.generation - 1, value) else None
 
 
 def load(chain: Chain, run_id: str) -> Snapshot | None:
@@ -60,7 +75,10 @@ def load(chain: Chain, run_id: str) -> Snapshot | None:
         return None
     specs = {table: Spec(**given) for table, given in value["specs"].items()}
     jobs = [Job(name, table, specs[table], *rest) for name, table, *rest in value["jobs"]]
-    kept = {key: value[key] for key in Definitions._fields[2:]}
+    kept = {key: value[key] for key in Definitions._fields[2:] if key in value}
+    if "alone" not in value and generation > 1:
+        # It does not say which jobs were asked for alone, so any that has run may be.
+        kept["alone"] = [name[:-4] for name in chain.files.listing(chain.run(run_id).path) if name.endswith(".log")]
     definitions = Definitions(jobs, Settings(**value["settings"]), **kept)
     return Snapshot(generation, definitions, Run(**value["run"]), value["time"], value["host"])
 
@@ -68,11 +86,17 @@ def load(chain: Chain, run_id: str) -> Snapshot | None:
 def save_parameters(chain: Chain, drafts: Drafts, run_id: str, parameters: Mapping[str, str]) -> None:
     if parameters:
         data = records.encode({"parameters": parameters}, drafts)
-        drafts.publish(chain.run(run_id).parameters, data, 0o600, durable=True)
+        drafts.publish(chain.run(run_id).parameters, data, 0o600, durable=True, secret=True)
 
 
-def load_parameters(chain: Chain, run_id: str) -> dict[str, str] | None:
-    """None if the run had some and they are damaged."""
-    path = chain.run(run_id).parameters
-    data = chain.files.read(path)
-    return {} if data is None else records.decode(path, data).get("parameters")
+def load_parameters(chain: Chain, run: Run) -> dict[str, str] | None:
+    """None if the run had some, or may have had, and they are gone, damaged or not for this user's eyes."""
+    folder = chain.run(run.id)
+    try:
+        data = chain.files.read(folder.parameters)
+    except PermissionError:
+        return None
+    if data is not None:
+        return records.decode(folder.parameters, data).get("parameters")
+    had_none = run.parameters == 0 or (run.parameters is None and record_of(chain, run.id).generation())
+    return {} if had_none else None

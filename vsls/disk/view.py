@@ -6,11 +6,12 @@ import os
 import time
 from collections.abc import Iterable
 
-from vsls.disk import snapshot
+from vsls.disk import markers, snapshot
 from vsls.disk.chain import Chain
 from vsls.disk.requests import Bell, Requests
 from vsls.disk.snapshot import Snapshot
 from vsls.errors import Fenced
+from vsls.pure.again import Request
 from vsls.pure.pace import Pace
 from vsls.pure.plan import Plan
 
@@ -22,7 +23,7 @@ class View:
         self.chain = chain
         self.snapshot = kept
         self.requests = Requests(chain, kept.run.id)
-        self.pending: dict[str, list[str]] = {}
+        self.pending: dict[str, Request] = {}
         self.bell: Bell | None = None
         self.markers: set[str] = set()
         self.plan = Plan(kept.definitions, ())
@@ -48,10 +49,13 @@ class View:
             self._next_listing = began + self._pace.pause_after(time.monotonic() - began)
         self.next_look = time.monotonic() + (0.4 if shared else 0.1)
 
-    def note(self, *markers: str) -> None:
+    def note(self, *names: str) -> None:
         """Take in markers that we know of first hand."""
-        self.markers.update(markers)
-        self.plan.update(markers)
+        self.markers.update(names)
+        self.plan.update(names)
+
+    def is_by_hand(self, marker: str) -> bool:
+        return markers.is_by_hand(self.chain.files, self.chain.status, marker)
 
     def retract(self, marker: str) -> None:
         """Take back one that was only assumed."""
@@ -66,7 +70,7 @@ class View:
             return
         run_id = self.snapshot.run.id
         pending = self.requests.pending(bell)
-        requested = {job for jobs in pending.values() for job in jobs}
+        requested = Request.merged(pending.values()).jobs
         newer = snapshot.record_of(self.chain, run_id).generation() > self.snapshot.generation
         if newer and (kept := snapshot.load(self.chain, run_id)):
             self.snapshot, self.plan = kept, Plan(kept.definitions, self.markers, requested)

@@ -1,100 +1,139 @@
-"""Which jobs `resume` and `rerun` run again."""
+"""Which jobs run again.
+
+`resume` and `rerun` choose jobs from markers that may be a moment old, and only ask for them. The master clears them.
+What keeps a run whole does not rest on that choice: `outdated` needs only the markers as they are now, and
+no job starts while it finds anything.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 from vsls.errors import Busy
 from vsls.model import Definitions
-from vsls.pure.plan import END, FAIL, KILL, LOST, OUTCOME, SETTLED, START, Plan, State
+from vsls.pure.pairs import with_pairs
+from vsls.pure.plan import END, FAIL, KILL, LOST, OUTCOME, SKIP, START, Plan, State
 from vsls.pure.reasons import Reasons
 
 CANCELS = frozenset({"master_cancel", "master_kill", "master_end"})
 CLEARED = ("end", "skip", "fail", "lost", "kill", "queued", "start")  # in this order
+MOST_LOSSES = 3  # of a `rerun_lost` job, in case it is the job that brings its host down
+_YET_TO_START = (State.WAITING, State.READY, State.HELD, State.QUEUED)
+IsByHand = Callable[[str], bool]  # of a marker's name
+
+
+class Request(NamedTuple):
+    jobs: Collection[str]
+    alone: Collection[str] = ()  # those of them whose descendants stay as they are
+
+    @classmethod
+    def merged(cls, requests: Collection[Request]) -> Request:
+        jobs = {job for request in requests for job in request.jobs}
+        followed = {job for request in requests for job in set(request.jobs).difference(request.alone)}
+        return cls(jobs, jobs - followed)
 
 
 def choose(
-    definitions: Definitions, markers: Collection[str], picked: Collection[int], alone: bool, kept: Collection[str]
-) -> tuple[Definitions, set[int]]:
+    plan: Plan, picked: Collection[int], alone: bool, stale: Collection[int], is_by_hand: IsByHand
+) -> tuple[Definitions, Request]:
     """What the run is to do from now on, and the jobs to clear. With no job `picked`, this is `resume`.
 
-    `kept` names the jobs that the user has skipped by hand.
+    `stale` jobs have gained a parent that ran after them.
     """
-    markers = set(markers) - CANCELS
-    plan = Plan(definitions._replace(only_asked=False), markers)
-    first = set(picked) if picked else _failed(plan)
-    chosen = set(first)
-    if not alone:
-        below = _below(plan, first, lambda at: bool(picked) or not _done_by_hand(plan, at))
-        chosen |= {at for at in below if plan.jobs[at].name not in kept and (picked or plan.states[at] != State.LOST)}
-    chosen = with_undone(plan, chosen)
+    first = set(picked) or _failed(plan)
+    followed = {at for at in stale if _was_dealt_with(plan, at, is_by_hand)} | (set() if alone else first)
+    below = _below(plan, followed, past_hand=bool(picked) and not alone)
+    followed |= {
+        at
+        for at in below
+        if (picked or plan.states[at] != State.LOST) and not _is_skipped_by_hand(plan, at, is_by_hand)
+    }
+    chosen = first | followed
+    chosen |= {at for at in with_pairs(plan, chosen) if not _is_skipped_by_hand(plan, at, is_by_hand)}
+    request = Request(_names(plan, chosen), _names(plan, chosen - followed))
 
-    def asking_for(chosen: set[int]) -> Definitions:
-        if not definitions.only_asked and not definitions.end_after:
-            return definitions
-        asked = (at for at in chosen if definitions.only_asked or at in first or plan.has_acted(at))
-        return definitions._replace(
-            asked_again=sorted({*definitions.asked_again, *(plan.jobs[at].name for at in asked)})
-        )
+    definitions, losses = plan.definitions, dict(plan.definitions.losses)
+    for at in first:
+        if picked:
+            losses.pop(plan.jobs[at].name, None)
+        elif plan.states[at] == State.LOST:
+            losses[plan.jobs[at].name] = losses.get(plan.jobs[at].name, 0) + 1
+    asked = chosen if definitions.only_asked else first
+    return _asking_for(definitions, _names(plan, asked))._replace(losses=losses), request
 
-    cleared = (f"{plan.jobs[at].name}_{kind}" for at in chosen for kind in CLEARED)
-    after = Plan(asking_for(chosen), markers.difference(cleared))
-    if picked and all(after.states[at] in (State.BLOCKED, State.STOPPED) for at in picked):
+
+def refuse_if_blocked(
+    plan: Plan, definitions: Definitions, markers: Collection[str], request: Request, picked: Collection[int]
+) -> None:
+    cleared = {f"{job}_{kind}" for job in request.jobs for kind in CLEARED}
+    after = Plan(_asking_for(definitions, _acted(plan, request)), set(markers) - cleared - CANCELS)
+    if all(after.states[at] in (State.BLOCKED, State.STOPPED) for at in picked):
         why = Reasons(after).of(min(picked))
         raise Busy(f"{plan.jobs[min(picked)].name} can't run, as {why}; `vsls resume` goes on with the jobs before it")
-    chosen |= {at for at in cleanups_after(after, unstarted(after) - chosen) if plan.jobs[at].name not in kept}
-    return asking_for(chosen)._replace(owed=_owed(plan)), chosen
 
 
-def unstarted(plan: Plan) -> set[int]:
-    return {at for at, state in enumerate(plan.states) if state not in SETTLED and state != State.RUNNING}
+def outdated(plan: Plan, is_by_hand: IsByHand) -> Request:
+    """The jobs that were dealt with too early: a job above them, or between them and what they undo, is yet to run.
+
+    That comes of a new parent, of `resume` after a cancel, or of a job that was blocked and is now free.
+    """
+    jobs, alone = plan.jobs, set(plan.definitions.alone)
+    started = {at for at, job in enumerate(jobs) if plan.marks.get(job.name, 0) & (START | OUTCOME)}
+    if not started:
+        return Request(())
+    coming = {at for at, state in enumerate(plan.states) if state in _YET_TO_START and at not in started}
+    coming -= {plan.position.get(name) for name in plan.requested}
+    below = _below(plan, (at for at in coming if jobs[at].name not in alone), past_hand=False) & started
+    followed = {at for at in below if plan.states[at] != State.LOST and _was_dealt_with(plan, at, is_by_hand)}
+    followed |= {at for at in started if _was_skipped_too_soon(plan, at) and _was_dealt_with(plan, at, is_by_hand)}
+    paired = with_pairs(plan, coming | followed) - followed
+    chosen = followed | {at for at in paired if at in coming or not _is_skipped_by_hand(plan, at, is_by_hand)}
+    chosen = {at for at in chosen if jobs[at].name not in plan.left_out}
+    if all(jobs[at].name in plan.requested for at in chosen & started):
+        return Request(())
+    only_for_pair = {at for at in chosen - followed if at in started or jobs[at].name in alone}
+    return Request(_names(plan, chosen), _names(plan, only_for_pair))
 
 
-def cleanups_after(plan: Plan, freed: set[int]) -> set[int]:
-    """The `always`, `failure` and `undoes` jobs that were dealt with while these jobs looked unable to run."""
-    cleanups = {
-        at
-        for at in _below(plan, freed, lambda at: not _done_by_hand(plan, at))
-        if (plan.jobs[at].spec.when != "success" or at in plan.rescues) and plan.states[at] != State.LOST
-    }
-    return {
-        at
-        for at in cleanups | with_undone(plan, freed)
-        if plan.marks.get(plan.jobs[at].name, 0) & (START | OUTCOME) and plan.jobs[at].name not in plan.left_out
-    }
+def before_clearing(plan: Plan, request: Request) -> Definitions:
+    """What must be stored first, since the markers will no longer say it."""
+    definitions, cleared = plan.definitions, set(request.jobs)
+    return _asking_for(definitions, _acted(plan, request))._replace(
+        owed=owed(plan),
+        alone=sorted({*(set(definitions.alone) - cleared), *request.alone}),
+        attempts={job: count for job, count in definitions.attempts.items() if job not in cleared},
+    )
 
 
-def with_undone(plan: Plan, chosen: set[int]) -> set[int]:
-    """Add each pair of an `undoes` job and what it undid, if a chosen job is that one or lies between the two."""
-    chosen = set(chosen)
-    pairs = [
-        (job.undoes, at)
-        for at, job in enumerate(plan.jobs)
-        if job.undoes is not None and plan.has_acted(at) and not _done_by_hand(plan, at)
+def owed(plan: Plan) -> list[str]:
+    """The `undoes` jobs whose work is still to be done."""
+    return [
+        job.name
+        for job in plan.jobs
+        if job.undoes is not None and not plan.marks.get(job.name, 0) & END and plan.has_to_undo(job)
     ]
-    if not pairs:
-        return chosen
-    # A bit for each pair, passed down from its first job and up from its second.
-    down, up = [0] * len(plan.jobs), [0] * len(plan.jobs)
-    for bit, (undone, undo) in enumerate(pairs):
-        for at in plan.members([undone]):
-            down[at] |= 1 << bit
-        for at in plan.jobs[undo].parents:
-            up[at] |= 1 << bit
-    for at, job in enumerate(plan.jobs):
-        for parent in job.parents:
-            down[at] = down[at] | down[parent] if down[at] else down[parent]
-    for at in reversed(range(len(plan.jobs))):
-        for parent in plan.jobs[at].parents:
-            up[parent] = up[parent] | up[at] if up[parent] else up[at]
-    new = set(chosen)
-    while new:
-        needed = 0
-        for at in new:
-            needed |= down[at] & up[at]
-        new = {at for bit, pair in enumerate(pairs) if needed >> bit & 1 for at in plan.members(pair)} - chosen
-        chosen |= new
-    return chosen
+
+
+def undos_to_start(plan: Plan, is_by_hand: IsByHand) -> list[str]:
+    """Those that are owed, and that would never start if the run were closed now."""
+    return [
+        name
+        for name in owed(plan)
+        if name not in plan.left_out
+        and not plan.marks.get(name, 0) & (START | FAIL | KILL)
+        and not _is_skipped_by_hand(plan, plan.position[name], is_by_hand)
+    ]
+
+
+def _asking_for(definitions: Definitions, names: Iterable[str]) -> Definitions:
+    if not definitions.only_asked and not definitions.end_after:
+        return definitions
+    return definitions._replace(asked_again=sorted({*definitions.asked_again, *names}))
+
+
+def _acted(plan: Plan, request: Request) -> Iterable[str]:
+    return (name for name in request.jobs if name in plan.position and plan.has_acted(plan.position[name]))
 
 
 def _failed(plan: Plan) -> set[int]:
@@ -103,31 +142,46 @@ def _failed(plan: Plan) -> set[int]:
         at
         for at, (job, state) in enumerate(zip(plan.jobs, plan.states))
         if state == State.FAILED
-        or (state == State.LOST and job.spec.rerun_lost)
+        or (state == State.LOST and job.spec.rerun_lost and plan.definitions.losses.get(job.name, 0) < MOST_LOSSES)
         or plan.marks.get(job.name, 0) & (KILL | START | OUTCOME) == KILL
     }
 
 
-def _owed(plan: Plan) -> list[str]:
-    """Clearing a job's markers must not make the plan forget that its work is still to be undone."""
-    return [
-        job.name
-        for at, job in enumerate(plan.jobs)
-        if job.undoes is not None and plan.states[at] != State.DONE and plan.has_to_undo(job)
-    ]
-
-
-def _below(plan: Plan, tops: Iterable[int], passable: Callable[[int], bool]) -> set[int]:
+def _below(plan: Plan, tops: Iterable[int], past_hand: bool) -> set[int]:
+    """The descendants. A job that was marked done by hand shields its own, unless `past_hand`."""
     found: set[int] = set()
     frontier = list(tops)
     while frontier:
         for child in plan.children[frontier.pop()]:
-            if child not in found and passable(child):
+            if child not in found and (past_hand or not _is_done_by_hand(plan, child)):
                 found.add(child)
                 frontier.append(child)
     return {at for at in found if plan.jobs[at].table}
 
 
-def _done_by_hand(plan: Plan, at: int) -> bool:
+def _was_dealt_with(plan: Plan, at: int, is_by_hand: IsByHand) -> bool:
+    """By vsls. What the user has touched stands."""
+    name = plan.jobs[at].name
+    marks = plan.marks.get(name, 0)
+    if name in plan.left_out or _is_done_by_hand(plan, at) or _is_skipped_by_hand(plan, at, is_by_hand):
+        return False
+    return bool(marks & (START | SKIP)) or (bool(marks & FAIL) and not is_by_hand(f"{name}_fail"))
+
+
+def _was_skipped_too_soon(plan: Plan, at: int) -> bool:
+    job = plan.jobs[at]
+    return job.undoes is not None and plan.marks[job.name] & (START | OUTCOME) == SKIP and plan.has_to_undo(job)
+
+
+def _is_skipped_by_hand(plan: Plan, at: int, is_by_hand: IsByHand) -> bool:
+    name = plan.jobs[at].name
+    return bool(plan.marks.get(name, 0) & SKIP) and is_by_hand(f"{name}_skip")
+
+
+def _is_done_by_hand(plan: Plan, at: int) -> bool:
     marks = plan.marks.get(plan.jobs[at].name, 0)
     return bool(marks & END) and marks & (START | FAIL | LOST) != START
+
+
+def _names(plan: Plan, positions: Iterable[int]) -> list[str]:
+    return [plan.jobs[at].name for at in sorted(positions)]

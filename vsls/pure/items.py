@@ -43,6 +43,10 @@ def _likely_intent(text: str) -> str:
     other_range = re.fullmatch(r"\s*([0-9]{1,18})\s*[-:]\s*([0-9]{1,18})\s*", text)
     if (".." in text and "/" not in text) or (other_range and int(other_range[1]) < int(other_range[2])):
         return 'a range is two whole numbers from 0 up, as in "1..500"'
-    if re.search(r"[,;]|\S\s+\S", text):
+    if re.fullmatch(r"[\w./-]+(?:(?:[,;] ?[\w./-]+)+|(?: [\w./-]+){2,})", text):
         return 'a list has each item in its own quotes, as in ["a", "b"]'
-    return "for a job for each file that matches, use each_file" if is_glob(text) else ""
+    return (
+        "for a job for each file that matches, use each_file"
+        if is_glob(text) and re.fullmatch(r"[\w./*?-]+", text)
+        else ""
+    )

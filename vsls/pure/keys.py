@@ -197,6 +197,7 @@ JOB_KEYS: Keys = {
     "parallel": (_count(1, MOST_JOBS), "How many items run at once."),
     "retries": (_count(0, 10_000), "Further attempts before the job counts as failed."),
     "retry_delay": (_some(DURATION), "The pause before each further attempt; the last one repeats."),
+    "ok_exit": (_some(_count(0, 255)), "Exit codes that count as success besides 0."),
     "timeout": (LIMIT, "The longest that one attempt may take."),
     "wait_for": (_some(Kind(_awaited, TEXT.schema)), "Files or globs that must exist first."),
     "wait_stable": (DURATION, "How long they must be unchanged."),

@@ -54,7 +54,7 @@ def _failure(event: Event, log_lines: int) -> str:
 
 
 def digest(chain: str, start: str, end: str, entries: Sequence[Entry]) -> tuple[str, str]:
-    results = Counter(entry.result for entry in entries)
+    results = Counter(entry.verdict for entry in entries)
     summary = ", ".join(f"{count:,} {result}" for result, count in results.most_common()) or "no runs"
     subject = printable(f"{chain}: {summary} from {start[:16].replace('T', ' ')} to {end[:16].replace('T', ' ')}")
     ran = [entry for entry in entries if entry.run]
@@ -64,10 +64,10 @@ def digest(chain: str, start: str, end: str, entries: Sequence[Entry]) -> tuple[
         lines.append("Duration: shortest {}, median {}, longest {}".format(*shown))
     if failed := Counter(job for entry in ran for job in entry.failed):
         lines.append("Failed jobs: " + some_of([f"{job} ({count}x)" for job, count in failed.most_common()], 20))
-    listed = entries if len(entries) <= 40 else [entry for entry in entries if entry.result != "ok"][-40:]
+    listed = entries if len(entries) <= 40 else [entry for entry in entries if not entry.is_good][-40:]
     lines.append("")
     for entry in listed:
         took = "" if entry.duration is None else show_duration(entry.duration)
         when = entry.time[:16].replace("T", " ")
-        lines.append(f"{when}  {entry.result:<11} {took:>7}  {some_of(entry.failed)}".rstrip())
+        lines.append(f"{when}  {entry.verdict:<11} {took:>7}  {some_of(entry.failed)}".rstrip())
     return subject, "\n".join(lines).rstrip() + "\n"

@@ -31,6 +31,7 @@ PENDING = 1  # something may still run
 FAILURE = 2  # something failed
 RESCUE_FAILURE = 4  # a job that runs only after a failure has failed too
 UNRUN = 8  # something was kept from starting
+ACTED = 16  # this job, or one of this bundle, may have done something that needs undoing; it goes no further
 
 
 class State:
@@ -96,7 +97,13 @@ class Plan:
         self._owed = frozenset(definitions.owed)
         self._passes = [0] * len(jobs)
         self._parents_passing = {flag: [0] * len(jobs) for flag in (PENDING, FAILURE, RESCUE_FAILURE, UNRUN)}
+        self._undone = set(self.members({job.undoes for job in jobs if job.undoes is not None}))
+        if self._undone:
+            self._parents_passing[ACTED] = [0] * len(jobs)
         self._ends = frozenset(definitions.end_after)
+        self._up_to_ends = set(self._ends)
+        for at in reversed(range(len(jobs) if self._ends else 0)):
+            self._up_to_ends.update(jobs[at].parents if at in self._up_to_ends else ())
         self._open_ends = 0
         self._decide_all()
 
@@ -120,9 +127,12 @@ class Plan:
                     if (at := self.position.get(name)) is not None:
                         changed += (at,) if self.jobs[at].table else self.jobs[at].parents
                     everything |= name == "master"
-        if not everything:
-            self._pass_down(changed)
-        if everything or (self._ends and not self._stops_anyway and self.stopping == bool(self._open_ends)):
+        by_ends = self._ends and not self._stops_anyway
+        if everything or (by_ends and self.stopping and not self._up_to_ends.isdisjoint(changed)):
+            self._decide_all()
+            return
+        self._pass_down(changed)
+        if by_ends and not self.stopping and not self._open_ends:
             self._decide_all()
 
     def request(self, names: Collection[str]) -> None:
@@ -134,7 +144,7 @@ class Plan:
         job = self.jobs[at]
         upstream = self.upstream(at)
         if not job.table:
-            return State.BUNDLE, upstream
+            return State.BUNDLE, upstream | (ACTED if self._undone and self._parents_passing[ACTED][at] else 0)
         marks = self.marks.get(job.name, 0)
         if marks & (START | OUTCOME) == START:
             return State.RUNNING, upstream | PENDING
@@ -196,12 +206,12 @@ class Plan:
         return at if is_ordinary and is_next and not self.marks.get(job.name) else None
 
     def upstream(self, at: int) -> int:
-        pending, failure, rescue, unrun = self._parents_passing.values()
+        passing = self._parents_passing
         return (
-            (pending[at] and PENDING)
-            | (failure[at] and FAILURE)
-            | (rescue[at] and RESCUE_FAILURE)
-            | (unrun[at] and UNRUN)
+            (passing[PENDING][at] and PENDING)
+            | (passing[FAILURE][at] and FAILURE)
+            | (passing[RESCUE_FAILURE][at] and RESCUE_FAILURE)
+            | (passing[UNRUN][at] and UNRUN)
         )
 
     def passes(self, at: int) -> int:
@@ -213,8 +223,12 @@ class Plan:
         return bool(marks & (END | LOST)) or marks & (START | SKIP) == START or marks & (START | FAIL) == START | FAIL
 
     def has_to_undo(self, job: Job) -> bool:
-        undone = () if job.undoes is None else (job.undoes,)
-        return job.name in self._owed or any(map(self.has_acted, self.members(undone)))
+        return job.name in self._owed or (job.undoes is not None and bool(self._passes[job.undoes] & ACTED))
+
+    def is_killed(self, job: Job) -> bool:
+        """Whether a kill surely applies. Of an `always` job, only its wrapper knows if `master_kill` came later."""
+        by_master = self.marks.get("master", 0) if job.spec.when != "always" else 0
+        return bool((self.marks.get(job.name, 0) | by_master) & KILL)
 
     def members(self, nodes: Iterable[int]) -> Iterator[int]:
         """The jobs that these nodes stand for."""
@@ -250,6 +264,8 @@ class Plan:
     def _settle(self, at: int) -> bool:
         """Record a job's state. True if what it passes down has changed."""
         state, passes = self._decide(at)
+        if at in self._undone and self.has_acted(at):
+            passes |= ACTED
         former = self.states[at]
         if state != former:
             self.states[at] = state
@@ -260,7 +276,7 @@ class Plan:
             return False
         self._passes[at] = passes
         if at in self._ends:
-            self._open_ends += bool(passes & ~UNRUN) - bool(passed & ~UNRUN)
+            self._open_ends += bool(passes & ~(UNRUN | ACTED)) - bool(passed & ~(UNRUN | ACTED))
         for flag, counts in self._parents_passing.items():
             if (passes ^ passed) & flag:
                 step = 1 if passes & flag else -1

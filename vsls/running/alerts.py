@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from vsls.disk.chain import Chain
 from vsls.disk.drafts import Drafts
+from vsls.disk.files import NO_SPACE
 from vsls.running.signals import fork, has_ended
 
 if TYPE_CHECKING:
@@ -45,13 +46,24 @@ class Alerts:
 
             events.collect(self.chain, drafts)
 
-    def tell(self, drafts: Drafts, kind: str, key: str, text: str, jobs: Sequence[str] = ()) -> None:
-        """Queue an event that no marker shows, once for each `key`."""
-        if self.enabled:
-            from vsls.running import events
+    def tell(
+        self, drafts: Drafts, kind: str, key: str, text: str, jobs: Sequence[str] = (), once: bool = False
+    ) -> None:
+        """Queue an event that no marker shows, once for each `key`.
 
-            events.tell(self.chain, drafts, kind, key, text, jobs)
-            self.soon()
+        What the caller itself tells only `once` is sent even if there is no space to remember that.
+        """
+        if self.enabled:
+            from vsls.running import courier, events
+
+            try:
+                events.tell(self.chain, drafts, kind, key, text, jobs)
+                self.soon()
+            except OSError as error:
+                if error.errno not in NO_SPACE or not once:
+                    raise
+                event = {"kind": kind, "text": f"{text}\nThe chain's disk is full."}
+                self._start(lambda: courier.deliver_unstored(self.chain, event))
 
     def soon(self) -> None:
         now = time.monotonic()
@@ -78,7 +90,13 @@ class Alerts:
             self._next_round = time.monotonic() + _ROUND
             if news:
                 self._due = float("inf")
-            self._couriers.append(fork(lambda: courier.deliver(self.chain, news, eager)))
+            self._start(lambda: courier.deliver(self.chain, news, eager))
+
+    def _start(self, work: Callable[[], None]) -> None:
+        try:
+            self._couriers.append(fork(work))
+        except OSError:  # no process to be had
+            self.soon()
 
     def flush(self) -> None:
         if self._due < float("inf"):

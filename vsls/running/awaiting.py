@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from vsls.disk import runs
 from vsls.disk.chain import Chain
-from vsls.disk.history import History
+from vsls.disk.history import History, began_in_time
 from vsls.disk.liveness import Watch
 from vsls.disk.observe import Observation
 from vsls.errors import Busy, UsageError
-from vsls.model import Entry
+from vsls.model import Entry, verdict
 from vsls.pure.graph import select
 from vsls.pure.pace import Pace
 from vsls.pure.plan import SETTLED, State
@@ -80,7 +80,7 @@ def wait(chain: Chain, job: str | None, date: str, timeout: float | None) -> tup
                     if answer := jobs_result(seen, chosen):
                         return answer
                 elif (result := seen.result if seen else entry.result) != "running":
-                    return result, f"run {entry.run}: {result}"
+                    return result, f"run {entry.run}: {verdict(result, entry.whole)}"
                 break
             else:
                 if first and not observe(chain, first.run.id, watch):
@@ -109,7 +109,9 @@ def _has_date(chain: Chain, date: str) -> Callable[[Entry], bool]:
         # A long downtime is one entry for many windows.
         return lambda entry: (
             (entry.date == day if exact is None else epoch_of(entry.window_end) == exact)
+            # The schedule runs a window again that was run ahead of its time.
+            and (not schedule or time.time() < instant or began_in_time(entry.time, entry.window_end))
             if entry.run
-            else (epoch_of(entry.window_start) or 0) < instant <= (epoch_of(entry.window_end) or 0)
+            else (epoch_of(entry.window_start) or 0) < instant <= min(epoch_of(entry.window_end) or 0, time.time())
         )
     return lambda entry: entry.date == day

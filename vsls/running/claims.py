@@ -9,9 +9,9 @@ from vsls.disk import markers
 from vsls.disk.chain import Chain, RunFolder
 from vsls.disk.drafts import Drafts, beat_for
 from vsls.disk.liveness import Watch, bury
-from vsls.disk.processes import Owner
+from vsls.disk.processes import Owner, host_name
 from vsls.model import Job
-from vsls.pure.plan import KILL, Plan
+from vsls.pure.plan import Plan
 from vsls.pure.text import epoch_of, show_duration
 
 Claim = dict[str, str]
@@ -38,6 +38,18 @@ class Claims:
             self._watch.forget(owner)
         return claim
 
+    def is_here(self, name: str) -> bool:
+        """Whether the job takes one of this host's slots."""
+        claim = self.read(name)
+        return claim.get("host") == host_name() and "slurm" not in claim
+
+    def attempts_at_shutdown(self, claim: Claim) -> int:
+        """0 unless the wrapper has left word that TERM stopped it."""
+        token = claim.get("token", "").replace("/", "")
+        return (
+            markers.count_in(markers.parse(self._chain.files.read(f"{self._folder.stopped}.{token}")), "attempts") or 0
+        )
+
     def dead(self, jobs: Iterable[Job], plan: Plan, drafts: Drafts, everywhere: bool) -> Iterator[Job]:
         """Those whose owner is dead, and now fenced. Slurm's jobs are Slurm's to judge."""
         files = self._chain.files
@@ -62,8 +74,7 @@ class Claims:
         self._next_check[job.name] = time.monotonic() + min(owner.lost_after / 5, 0.5)
         spec = job.spec
         allowed = (spec.timeout + max(spec.retry_delay, default=0)) * (spec.retries + 1)
-        kills = plan.marks[job.name] | (plan.marks.get("master", 0) if spec.when != "always" else 0)
-        if kills & KILL:
+        if plan.is_killed(job):
             self.killed[job.name] = "killed"
         elif spec.timeout and time.time() - (epoch_of(claim.get("time", "")) or time.time()) > allowed:
             self.killed[job.name] = f"timed out after {show_duration(spec.timeout)}"

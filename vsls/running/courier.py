@@ -10,6 +10,7 @@ import os
 import shlex
 import signal
 import time
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 
@@ -35,6 +36,7 @@ MOST_MESSAGES = 20  # unsent, for each notifier; later events are folded into th
 MOST_DROPPED = 10
 _LOST_AFTER = Settings().lost_after
 _LONGEST_WAIT_FOR_LOCK = 45
+_SKEW = 3 * 3600  # a host whose clock is this far behind must not send again what another has
 
 
 def deliver(chain: Chain, news: bool, eager: bool) -> None:
@@ -51,14 +53,25 @@ def deliver(chain: Chain, news: bool, eager: bool) -> None:
         os.waitpid(pid, 0)
 
 
+def deliver_unstored(chain: Chain, event: messages.Event) -> None:
+    """When the disk is too full for the outbox: one try, since nothing can be kept for another."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for name, table in outbox_of(chain).read()[1].get("notifiers", {}).items():
+        if event["kind"] in table["on"]:
+            with suppress(NotSent):
+                send(chain, name, table, _message_of(chain, table, [event], 0), lambda: None)
+
+
 def next_due(outbox: Value, name: str) -> float:
     """When this notifier next has something to do."""
     table, box = outbox["notifiers"][name], box_of(outbox, name)
     if box["messages"] or ("schedule" in table and box.get("digest", {}).get("of") != _signature(table)):
         return 0
-    times = [box["quiet_until"]] if box["events"] else []
+    times = [_quiet_until(table, box)] if box["events"] else []
     if "schedule" in table:
-        times.append(_schedule(table, "schedule").next_after(box["digest"]["settled"]))
+        is_ahead = box["digest"]["settled"] > time.time() + _SKEW
+        times.append(0 if is_ahead else _schedule(table, "schedule").next_after(box["digest"]["settled"]))
     return float(min(times, default=float("inf")))
 
 
@@ -137,16 +150,28 @@ def _freeze(chain: Chain, name: str, outbox: Value) -> tuple[Value, list[Value]]
     # With a throttle, a message that is still to go out is this window's one.
     behind = "throttle" in table and any(not old.get("refused") and old["event"] != "digest" for old in box["messages"])
     if box["events"] and len(box["messages"]) < MOST_MESSAGES and not behind:
-        if "throttle" in table and now < box["quiet_until"]:
+        if now < _quiet_until(table, box):
             return table, box["messages"]
-        command = f"vsls -C {shlex.quote(chain.root)}"
-        subject, text = messages.compose(title_of(chain), command, box["events"], box["folded"], table["log_lines"])
-        last = box["events"][-1]
-        kind, window = messages.kind_of(box["events"]), last.get("window", ["", "", ""])
-        box["messages"].append(new_message(subject, text, kind, window, last.get("run", "")))
+        box["messages"].append(_message_of(chain, table, box["events"], box["folded"]))
         box.update(events=[], folded=0)
         _begin_quiet(table, box)
     return table, box["messages"]
+
+
+def _message_of(chain: Chain, table: Value, queued: list[messages.Event], folded: int) -> Value:
+    command = f"vsls -C {shlex.quote(chain.root)}"
+    subject, text = messages.compose(title_of(chain), command, queued, folded, table["log_lines"])
+    window = queued[-1].get("window", ["", "", ""])
+    return new_message(subject, text, messages.kind_of(queued), window, queued[-1].get("run", ""))
+
+
+def _quiet_until(table: Value, box: Value) -> int:
+    """Beyond the present window, it is from a clock that was ahead."""
+    if "throttle" not in table or box["quiet_until"] > _schedule(table, "throttle").next_after(
+        int(time.time()) + _SKEW
+    ):
+        return 0
+    return int(box["quiet_until"])
 
 
 def _begin_quiet(table: Value, box: Value) -> None:
@@ -160,7 +185,14 @@ def _freeze_digest(chain: Chain, table: Value, box: Value, now: int) -> None:
             windows.first_settled(schedule, now, table.get("first", "")), box.get("digest", {}).get("fired", 0)
         )
         box["digest"] = {**box.get("digest", {}), "of": _signature(table), "settled": settled}
-    turn = windows.turn(schedule, box["digest"]["settled"], now, skip_after)
+    if box["digest"]["settled"] > now + _SKEW:  # a clock was ahead
+        early = box["digest"].pop("fired", 0)
+        box["digest"].update(settled=min(box["digest"].get("before", now), now), early=[early], sent="")
+    turn = windows.turn(schedule, box["digest"]["settled"], now, skip_after, done=box["digest"].get("early", ()))
+    if turn != (None, []):
+        box["digest"]["before"] = box["digest"]["settled"]
+    elif schedule.last_by(now) in box["digest"].get("early", ()):
+        box["digest"]["settled"] = max(box["digest"]["settled"], schedule.last_by(now))
     for passed in turn.passed[-MOST_DROPPED:]:
         subject = f"digest up to {iso_time(passed.end, schedule.zone)}"
         _drop(box, {"subject": subject}, "its window passed" if passed.why == "missed" else "later than skip_after")

@@ -1,18 +1,16 @@
-"""The loop that hands ready jobs to wrappers. The master, a joined host and `vsls job` all run it.
+"""The loop that hands ready jobs to wrappers. The master and a joined host both run it.
 
 Its own wrappers report through a pipe, so a child starts at once. It polls only for what others do.
 """
 
 from __future__ import annotations
 
-import errno
 import gc
 import time
 from collections import deque
-from collections.abc import Sequence
 from contextlib import suppress
 
-from vsls.disk import markers
+from vsls.disk import markers, reserve
 from vsls.disk.chain import Chain
 from vsls.disk.drafts import Drafts
 from vsls.disk.environment import Environment
@@ -23,23 +21,22 @@ from vsls.disk.snapshot import Snapshot
 from vsls.disk.view import View
 from vsls.errors import explain
 from vsls.model import Job
-from vsls.pure.again import cleanups_after, unstarted, with_undone
-from vsls.pure.plan import KILL, OUTCOME_MARKERS, SETTLED, SKIP, Plan, State
+from vsls.pure.again import Request, outdated
+from vsls.pure.plan import KILL, OUTCOME, OUTCOME_MARKERS, PENDING, SETTLED, START, Plan, State
 from vsls.running.claims import Claims
 from vsls.running.listener import Listener
 from vsls.running.pool import LARGEST_BATCH, QUICK, Pool
+from vsls.running.setbacks import Setbacks
 from vsls.running.signals import signals
-from vsls.running.step import POKE
+from vsls.running.step import NO_PROCESS, POKE
 from vsls.running.waiting import FileWaits, LockWaits, Places
-from vsls.running.wrapper import DIED, LOCKED, REFUSED, RETURNED, TROUBLE, Order, Reply, Wrapper
+from vsls.running.wrapper import CROWDED, DIED, FULL, LOCKED, RETURNED, TROUBLE, Order, Reply, Workplace
 
 _KEPT_BACK = (State.BLOCKED, State.STOPPED)
 _OUTCOME_KINDS = frozenset(OUTCOME_MARKERS.values())
 
 
 class Dispatcher:
-    slurm_job = ""
-
     def __init__(
         self, chain: Chain, kept: Snapshot, environment: Environment, drafts: Drafts, listener: Listener, slots: int = 0
     ) -> None:
@@ -51,15 +48,21 @@ class Dispatcher:
         self.settings = kept.definitions.settings
         self.watch = Watch(chain)
         self.signals = signals()
-        self.pool = Pool(lambda: Wrapper(chain, self.run, environment, self.settings.lost_after, self.slurm_job))
+        self.pool = Pool(Workplace(chain, self.run, environment, self.settings.lost_after))
         self.running: dict[str, Job] = {}  # on any host
         self.claims = Claims(chain, self.folder, self.watch)
         self.file_waits = FileWaits(environment)
         self.lock_waits = LockWaits(chain, self.folder, environment, self.watch)
+        self.outdated = Request(())  # nothing starts until the master has asked for these again
+        self._setbacks = Setbacks(chain, self.settings.lost_after)
         self._slots = slots
+        self._adopted: set[str] | None = None  # jobs that take a slot here, though in none of our wrappers
+        self._scarce = 0, 0.0  # where processes ran out: how many jobs fit, and until when to believe that
+        self._requests_seen: object = None
         self._batch_size = 1
         self._ready: deque[Job] = deque()
         self._followed: Plan | None = None
+        self._unheard: deque[Reply] = deque()
         self._told: dict[str, Reply] = {}
         self._bells: dict[str, object] = {}  # what each order in flight was based on
         self._stops_handled = 0
@@ -77,20 +80,21 @@ class Dispatcher:
                     if self.is_finished():
                         return
                     self._troubled_since, timeout = 0, self.view.next_look - time.monotonic()
-                    for reply in self.pool.wait(timeout):
-                        self._hear(reply)
+                    self._unheard += self.pool.wait(timeout)
+                    while self._unheard:
+                        self._hear(self._unheard.popleft())
                 except OSError as error:
                     self._endure(error)
         finally:
             self.pool.close()
             gc.unfreeze()
 
-    # What the three users of this loop differ in.
+    # What the two users of this loop differ in.
 
     def is_finished(self) -> bool:
         raise NotImplementedError
 
-    def interrupt(self, again: bool) -> None:
+    def interrupt(self, number: int, again: bool) -> None:
         raise NotImplementedError
 
     def tend(self) -> None:
@@ -111,12 +115,11 @@ class Dispatcher:
         """True if the job goes to Slurm rather than to a wrapper."""
         return False
 
-    def ended(self, reply: Reply) -> None:
-        """One of our own wrappers has published an outcome."""
+    def ask_again(self, request: Request) -> None:
+        """Only the master does, or a job could be asked for twice."""
 
-    def repeat_cleanups(self, jobs: Sequence[str]) -> None:
-        """These must be asked for again before any job goes. That is for the master to do."""
-        self._paused_until = time.monotonic() + 5
+    def watch_the_clock(self) -> None:
+        """Before anything that needs space on the disk."""
 
     def enqueue(self, job: Job) -> None:
         if job.spec.slurm is None or not self.hands_over(job):
@@ -158,10 +161,11 @@ class Dispatcher:
 
     def _step(self) -> None:
         while self._stops_handled < len(self.signals.stops):
-            self.interrupt(again=self._stops_handled > 0)
+            self.interrupt(self.signals.stops[self._stops_handled], again=self._stops_handled > 0)
             self._stops_handled += 1
         if time.monotonic() >= self.view.next_look:
             self._look()
+            self.watch_the_clock()
             self._tend()
         elif self.signals.folder_changed:
             self._poll_locks()
@@ -177,11 +181,18 @@ class Dispatcher:
         self.plan, self.settings = self.view.plan, self.view.plan.definitions.settings
 
     def _tend(self) -> None:
-        self._follow()
         killing_all = self.plan.marks.get("master", 0)
         for name in self.pool.busy:
             if (self.plan.marks[name] | killing_all) & KILL:
                 self.pool.signal(name, POKE)
+        suspected = self.outdated
+        self._follow()
+        if suspected.jobs:
+            # One listing may show a job's markers and miss its parent's, which came first. The next can't.
+            self.find_outdated()
+            if self.outdated == suspected:
+                self.ask_again(suspected)
+                self._follow()
         if self.file_waits.waiting:
             for job in self.file_waits.due():
                 if self._has_files(job):
@@ -196,11 +207,11 @@ class Dispatcher:
 
     def _follow(self) -> None:
         """Act on what has changed in the plan."""
-        while self.plan.changes or self.plan is not self._followed:
+        while self.plan.changes or self.plan is not self._followed or self.plan.requested is not self._requests_seen:
             if self.plan.stopping != self._stop_confirmed:
                 if self.plan.stopping:
                     # Before any `always` job goes: a job claimed elsewhere must either show or withdraw.
-                    self.view.requests.ring(self.drafts)
+                    self.view.requests.ring()
                     self.look()
                 self._stop_confirmed = self.plan.stopping
             plan, anew = self.plan, self.plan is not self._followed
@@ -211,32 +222,31 @@ class Dispatcher:
                 self.lock_waits.close()
                 self.lock_waits = LockWaits(self.chain, self.folder, self.environment, self.watch)
                 changes = dict(enumerate(plan.states))
-            freed = set()
+            is_out_of_turn = anew or plan.requested is not self._requests_seen
+            self._requests_seen = plan.requested
             for at, former in changes.items():
                 if anew or plan.states[at] != former:
-                    if former in _KEPT_BACK and plan.states[at] not in SETTLED:
-                        freed.add(at)
+                    is_out_of_turn = is_out_of_turn or self._is_out_of_turn(at, former)
                     self._record(plan.jobs[at], plan.states[at], former)
-            if freed or anew:
-                self._mind_cleanups(freed)
+            if self._adopted is None:
+                self._adopted = set(filter(self.claims.is_here, self.running))
+            if is_out_of_turn:
+                self.find_outdated()
 
-    def _mind_cleanups(self, freed: set[int]) -> None:
-        """A job that was blocked may be freed after the jobs that clean up behind it have run."""
+    def _is_out_of_turn(self, at: int, former: str) -> bool:
+        """Whether a job that was kept back is free now, or one that cleans up has gone before those above it."""
         plan = self.plan
-        if freed:
-            due = cleanups_after(plan, freed) - freed
-        elif any(job.undoes is not None for job in plan.jobs):  # a plan that is new to us: any job may have been freed
-            waiting = unstarted(plan)
-            due = with_undone(plan, waiting) - waiting
-        else:
-            return
-        names = (plan.jobs[at].name for at in due)
-        if again := [name for name in names if name not in plan.requested and not self._is_skipped_by_hand(name)]:
-            self.repeat_cleanups(again)
+        if former in _KEPT_BACK:
+            return plan.states[at] not in SETTLED or bool(plan.marks.get(plan.jobs[at].name, 0) & START)
+        if plan.jobs[at].spec.when == "success" or plan.jobs[at].name in plan.left_out:
+            return False
+        return bool(plan.marks.get(plan.jobs[at].name, 0) & (START | OUTCOME) and plan.upstream(at) & PENDING)
 
-    def _is_skipped_by_hand(self, name: str) -> bool:
-        is_skipped = bool(self.plan.marks.get(name, 0) & SKIP)
-        return is_skipped and markers.is_by_hand(self.chain.files, self.chain.status, f"{name}_skip")
+    def find_outdated(self) -> bool:
+        before, self.outdated = self.outdated, outdated(self.plan, self.view.is_by_hand)
+        if self.outdated.jobs and self.outdated != before:
+            self.view.outdate()
+        return bool(self.outdated.jobs)
 
     def _record(self, job: Job, state: str, former: str) -> None:
         name, spec = job.name, job.spec
@@ -244,6 +254,8 @@ class Dispatcher:
             self.running[name] = job
         elif self.running.pop(name, None):
             self.claims.forget(name)
+            if self._adopted:
+                self._adopted.discard(name)
         if spec.lock or spec.parallel:
             if state in (State.RUNNING, State.QUEUED):
                 self.lock_waits.hold(job)
@@ -265,9 +277,11 @@ class Dispatcher:
             return False
 
     def _dispatch(self) -> None:
-        slots = min(self._slots or self.settings.slots, self.pool.most)
-        if self._paused_until and time.monotonic() < self._paused_until:
+        slots = min((self._slots or self.settings.slots) - len(self._adopted or ()), self.pool.most)
+        if self.outdated.jobs or (self._paused_until and time.monotonic() < self._paused_until):
             return
+        if self._scarce[0] and time.monotonic() < self._scarce[1]:
+            slots = min(slots, self._scarce[0])
         while len(self.pool.batches) < slots:
             job = self.lock_waits.next_freed(self.is_ready) or (self._ready.popleft() if self._ready else None)
             if not job:
@@ -275,35 +289,43 @@ class Dispatcher:
             if job.spec.slurm is not None and self.hands_over(job):
                 continue
             if (places := self.admit(job)) is not None:
-                batch, bell = [job] if places else self._batch_from(job, slots), self.view.bell or ()
-                after_kill = bool(self.plan.marks.get("master", 0) & KILL)
-                self.pool.give(batch, Order(places, bell, after_kill, self.settings.grace))
+                batch = self._batch_from(job, slots) if not places and self._is_plain(job) else [job]
+                order = Order.for_job(job, self.view, places)
+                self.pool.give(batch, order)
                 for job in batch:
-                    self._bells[job.name] = bell
+                    self._bells[job.name] = order.bell
                 self.view.note(*[f"{job.name}_start" for job in batch])
 
     def _batch_from(self, job: Job, slots: int) -> list[Job]:
         """While jobs are quick: this one and others that could not start any sooner in another slot."""
         batch, plan, ready = {job.name: job}, self.plan, self._ready
         while len(batch) < self._batch_size and not plan.stopping and not plan.definitions.end_after:
-            if len(ready) >= slots * len(batch) and _needs_nothing(ready[0]):
+            if len(ready) >= slots * len(batch) and self._is_plain(ready[0]):
                 if not self.is_ready(ready[0]):
                     break
                 job = ready.popleft()
             else:
                 at = plan.freed_by(plan.position[job.name])
-                if at is None or not (_needs_nothing(job := plan.jobs[at]) and self.wants(job)):
+                if at is None or not (self._is_plain(job := plan.jobs[at]) and self.wants(job)):
                     break
             batch[job.name] = job
         return list(batch.values())
+
+    def _is_plain(self, job: Job) -> bool:
+        """Whether it can go on the same terms as any other."""
+        spec = job.spec
+        if spec.lock or spec.parallel or spec.wait_for or spec.slurm is not None:
+            return False
+        return job.undoes is None and job.name not in self.plan.definitions.attempts
 
     def _hear(self, reply: Reply) -> None:
         name, kind = reply.job, reply.kind
         still_valid = self._bells.pop(name) == self.view.bell
         self.lock_waits.release(name, reply.reason if kind == LOCKED else "")
+        if kind == DIED and self._adopted is not None and name in self.running:
+            self._adopted.add(name)  # its step may still run
         if kind in _OUTCOME_KINDS:
             self._told[name] = reply
-            self.ended(reply)
             is_quick = reply.duration < QUICK and not self.chain.files.shared
             self._batch_size = min(self._batch_size + 1, LARGEST_BATCH) if is_quick else self._batch_size // 2
             if name in self.plan.position and f"{name}_{kind}" in self.view.markers:
@@ -316,33 +338,37 @@ class Dispatcher:
             self.view.retract(f"{name}_start")
             self._ready.appendleft(self.plan.jobs[self.plan.position[name]])
             return
-        elif kind == REFUSED:
-            self.publish(name, "fail", reply.reason)
-        elif kind in (TROUBLE, DIED):
-            self._paused_until = time.monotonic() + (1 if kind == TROUBLE else 0.1)
-            self.warn(reply.reason)
+        elif reason := self._setbacks.final_reason(reply):
+            self.publish(name, "fail", reason)
+        elif kind in (TROUBLE, FULL, CROWDED, DIED):
+            self._paused_until = time.monotonic() + (1 if kind in (TROUBLE, FULL) else 0.1)
+            self._make_room(kind == FULL, kind == CROWDED)
+            self.warn(reply.reason if kind != DIED else "")
         self.view.outdate()
+
+    def _make_room(self, on_disk: bool, for_processes: bool) -> None:
+        if on_disk and self.plan.cancelled:
+            reserve.draw_on(self.folder)
+        if for_processes:
+            self.pool.retire_idle()
+            self._scarce = max(len(self.pool.batches) - 1, 1), time.monotonic() + 5
 
     def _endure(self, error: OSError) -> None:
         """Wait for space or a process for ever, and for a server as long as other hosts would wait for us."""
         self._troubled_since = self._troubled_since or time.monotonic()
         patience = self.settings.lost_after if self.chain.files.shared or self.pool.busy else 0
-        will_pass = error.errno in NO_SPACE or (error.errno in (errno.EAGAIN, errno.ENOMEM) and self.pool.busy)
-        if not will_pass and time.monotonic() - self._troubled_since >= patience:
+        if error.errno not in (*NO_SPACE, *NO_PROCESS) and time.monotonic() - self._troubled_since >= patience:
             raise error
+        self._make_room(error.errno in NO_SPACE, error.errno in NO_PROCESS)
         self.warn(explain(error))
         self.follow_anew()
         self.signals.wait(0.5)
-        for reply in self.pool.wait(0):
+        self._unheard += self.pool.wait(0)
+        while self._unheard:
             with suppress(OSError):
-                self._hear(reply)
+                self._hear(self._unheard.popleft())
 
     def warn(self, trouble: str) -> None:
         if trouble and trouble.rpartition(": ")[2] != self._last_trouble:
             self._last_trouble = trouble.rpartition(": ")[2]
             self.listener.notice(f"{trouble}; trying again until it works")
-
-
-def _needs_nothing(job: Job) -> bool:
-    spec = job.spec
-    return not (spec.lock or spec.parallel or spec.wait_for) and spec.slurm is None

@@ -16,10 +16,12 @@ from vsls.disk.outbox import box_of, outbox_of
 from vsls.disk.records import Value
 from vsls.disk.runs import RunState
 from vsls.pure.messages import MOST_DETAILED, MOST_EVENTS, Event
-from vsls.pure.text import printable, shorten, show_duration, some_of
+from vsls.pure.text import epoch_of, printable, shorten, show_duration, some_of
 
 BROKEN = "broken"
 _MOST_KEYS = 200
+# Whoever types Ctrl-C or `vsls cancel` knows of it. These may come with nobody watching.
+_TOLD_CANCELS = {"timeout": "timed out and was cancelled", "SIGTERM": "was cancelled by SIGTERM, as at a shutdown"}
 
 
 def remember(chain: Chain, drafts: Drafts, notifiers: dict[str, Value]) -> None:
@@ -67,9 +69,9 @@ def collect(chain: Chain, drafts: Drafts) -> None:
         for at, (name, fields) in enumerate(failures[:MOST_EVENTS]):
             event = _failure(chain, state, name, fields, most_lines if at < MOST_DETAILED else 0)
             _queue(outbox, {**event, "more": max(len(failures) - MOST_EVENTS, 0) if at == 0 else 0})
-        for name, _ in fresh:
+        for name, fields in fresh:
             if name in ("master_cancel", "master_end"):
-                _queue_result(outbox, state, name)
+                _queue_result(outbox, state, name, fields)
 
     outbox_of(chain).update(drafts, change)
 
@@ -84,7 +86,7 @@ def _news(chain: Chain, state: RunState, drafts: Drafts | None = None) -> dict[s
             drafts.beat()
         if (data := chain.files.read(f"{state.folder}/{name}")) is not None:
             fields = markers.parse(data)
-            if name != "master_cancel" or fields.get("reason") == "timeout":
+            if name != "master_cancel" or fields.get("reason") in _TOLD_CANCELS:
                 news[f"{crc32(name.encode(errors='replace')):x}-{crc32(data):x}"] = name, fields
     return news
 
@@ -105,25 +107,28 @@ def _failure(chain: Chain, state: RunState, marker: str, fields: dict[str, str],
     }
 
 
-def _queue_result(outbox: Value, state: RunState, marker: str) -> None:
+def _queue_result(outbox: Value, state: RunState, marker: str, fields: dict[str, str]) -> None:
     run = state.run
     event = {"run": run.id, "window": [run.window_start, run.window_end, run.since]}
     if marker == "master_cancel":
         running = f"\nStill running: {some_of(state.running_jobs(), 10)}" * bool(state.running_jobs())
-        _queue(outbox, {**event, "kind": "fail", "text": f"run {run.id} timed out and was cancelled{running}"})
+        _queue(outbox, {**event, "kind": "fail", "text": f"run {run.id} {_TOLD_CANCELS[fields['reason']]}{running}"})
     elif state.result == "interrupted" and run.cause != "job":
         _queue(outbox, {**event, "kind": "fail", "text": f"run {run.id} was interrupted: its master died"})
-    elif state.result == "ok":
+    elif state.result == "ok" and run.whole:
         text = f"run {run.id} ended ok after {show_duration(state.duration or 0)}"
         recovery = {**event, "kind": "recover", "text": f"recovered: {text}"}
-        recovered = run.whole and outbox.pop("failing", False)
+        # A good run for an earlier window does not mend a later one. A failure in the future was a wrong clock's.
+        failed, end = epoch_of(str(outbox.get("failing"))) or 0, epoch_of(run.window_end) or 0
+        recovered = not end < failed <= (epoch_of(run.time) or 0) and bool(outbox.pop("failing", False))
         _queue(outbox, *[recovery] * recovered, {**event, "kind": "ok", "text": text})
 
 
 def _queue(outbox: Value, *alternatives: Event) -> None:
     """Each notifier gets the first of these that it listens for."""
     if alternatives[0]["kind"] == "fail":
-        outbox["failing"] = True
+        ends = (outbox.get("failing", ""), alternatives[0].get("window", ["", ""])[1])
+        outbox["failing"] = max(filter(None, ends), key=lambda end: epoch_of(str(end)) or 0, default=True)
     for name, table in outbox.get("notifiers", {}).items():
         if event := next((event for event in alternatives if event["kind"] in table["on"]), None):
             box = box_of(outbox, name)

@@ -1,24 +1,19 @@
-"""Dispatchers without the master lock: a joined host, and `vsls job`."""
+"""A joined host: a dispatcher without the master lock."""
 
 from __future__ import annotations
 
-import signal
 import time
-from collections.abc import Sequence
 
-from vsls.disk import markers, runs
-from vsls.disk.chain import Chain
+from vsls.disk import runs
 from vsls.disk.drafts import Drafts
 from vsls.disk.environment import Environment
-from vsls.disk.processes import is_this_host
 from vsls.disk.snapshot import Snapshot
 from vsls.model import Job
-from vsls.pure.plan import SETTLED, State
+from vsls.pure.again import Request
 from vsls.running.dispatcher import Dispatcher
 from vsls.running.listener import Listener
 from vsls.running.master import Master
 from vsls.running.mastery import Mastery
-from vsls.running.wrapper import Reply
 
 
 class Joined(Master):
@@ -35,9 +30,9 @@ class Joined(Master):
     def is_finished(self) -> bool:
         return super().is_finished() if self.leading else self.leaving and not self.pool.busy
 
-    def interrupt(self, again: bool) -> None:
+    def interrupt(self, number: int, again: bool) -> None:
         if self.leading or again:
-            super().interrupt(again)
+            super().interrupt(number, again)
         else:
             self.leaving = True
             self.listener.notice("leaving the run once the jobs here have ended; Ctrl-C again kills the whole run")
@@ -51,8 +46,13 @@ class Joined(Master):
     def changed(self, job: Job, state: str) -> None:
         (Master if self.leading else Dispatcher).changed(self, job, state)
 
-    def repeat_cleanups(self, jobs: Sequence[str]) -> None:
-        (Master if self.leading else Dispatcher).repeat_cleanups(self, jobs)
+    def ask_again(self, request: Request) -> None:
+        if self.leading:
+            super().ask_again(request)
+
+    def watch_the_clock(self) -> None:
+        if self.leading:
+            super().watch_the_clock()
 
     def tend(self) -> None:
         if self.leading:
@@ -82,59 +82,3 @@ class Joined(Master):
         self.drafts, self.leading = self.mastery.drafts, True
         self.listener.notice("the master is lost; this host takes over")
         self.follow_anew()
-
-
-class Single(Dispatcher):
-    """Runs one job if it is ready. On a Slurm node: only while the marker that queued it stands."""
-
-    def __init__(
-        self, chain: Chain, kept: Snapshot, environment: Environment, drafts: Drafts, name: str, token: str
-    ) -> None:
-        super().__init__(chain, kept, environment, drafts, Listener(), slots=1)
-        self.name, self.token = name, token
-        self.reply: Reply | None = None
-        self._given_up = False
-        if token:
-            self.slurm_job = environment.of_table(name, (), {}).get("SLURM_JOB_ID", "unknown")
-
-    @property
-    def state(self) -> str:
-        at = self.plan.position.get(self.name)
-        return State.BUNDLE if at is None else self.plan.states[at]
-
-    def is_finished(self) -> bool:
-        if self.pool.busy:
-            return False
-        if self.reply or self._given_up:
-            return True
-        if self.token:
-            return self.state in SETTLED or not self._is_ours() or self.state == State.RUNNING or self._is_stopped()
-        return self.state != State.READY or not self.wants(self.plan.jobs[self.plan.position[self.name]])
-
-    def interrupt(self, again: bool) -> None:
-        self._given_up = True
-        if self.pool.busy:
-            self.pool.signal(self.name, signal.SIGTERM)
-
-    def wants(self, job: Job) -> bool:
-        return job.name == self.name and bool(self.token or not job.spec.host or is_this_host(job.spec.host))
-
-    def is_ready(self, job: Job) -> bool:
-        if self._given_up or self.reply:
-            return False
-        return self.state == State.QUEUED and self._is_ours() if self.token else super().is_ready(job)
-
-    def changed(self, job: Job, state: str) -> None:
-        if not self.token:
-            super().changed(job, state)
-        elif state == State.QUEUED and job.name == self.name:
-            self.enqueue(job._replace(spec=job.spec._replace(wait_for=())))  # the master has waited for the files
-
-    def ended(self, reply: Reply) -> None:
-        self.reply = reply
-
-    def _is_ours(self) -> bool:
-        return markers.read(self.chain.files, self.chain.status, f"{self.name}_queued").get("token") == self.token
-
-    def _is_stopped(self) -> bool:
-        return self.state == State.TO_RECALL and self.plan.stopping

@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from vsls.disk import markers, runs, snapshot
+from vsls.disk import markers, reserve, runs, snapshot
 from vsls.disk.drafts import fence
 from vsls.disk.files import SCRATCH, sync_folder
 from vsls.disk.history import History
@@ -25,11 +25,12 @@ def begin(mastery: Mastery, run: Run, definitions: Definitions, mode: int, param
     chain, drafts = mastery.chain, mastery.drafts
     close_last(mastery)
     folder = chain.run(run.id)
-    chain.files.make_folder(folder.path)
-    open_folders(mastery, run)
-    kept = snapshot.save(chain, drafts, run, definitions, mode)
+    open_folders(mastery, run, new=True)
+    kept = snapshot.save(chain, drafts, run, definitions, mode, after=0)
+    if not kept:
+        raise Busy("another run has begun")
     snapshot.save_parameters(chain, drafts, run.id, parameters)
-    drafts.point(chain.latest, run.id)
+    _point_latest(mastery, run)
     for path in (folder.definitions, folder.path, chain.runs):
         sync_folder(path)
     if not drafts.publish(f"{chain.status}/master_start", runs.start_content(drafts, run), durable=True):
@@ -39,10 +40,25 @@ def begin(mastery: Mastery, run: Run, definitions: Definitions, mode: int, param
     return kept
 
 
-def open_folders(mastery: Mastery, run: Run) -> None:
-    folder = mastery.chain.run(run.id)
-    for path in (folder.path, folder.live, folder.drafts, folder.requests, folder.locks, folder.submitted):
-        mastery.chain.files.make_folder(path)
+def open_folders(mastery: Mastery, run: Run, new: bool = False) -> None:
+    files, folder = mastery.chain.files, mastery.chain.run(run.id)
+    for path in (folder.path, folder.live):
+        files.make_folder(path)
+    for path in (folder.drafts, folder.requests, folder.locks, folder.submitted):
+        files.make_folder(path)
+        with suppress(FileExistsError):
+            files.create(f"{path}/.keep", b"This keeps the folder from being tidied away as empty.\n")
+    reserve.set_aside(files, folder)
+    if not new and not os.path.islink(mastery.chain.latest):
+        _point_latest(mastery, run)
+
+
+def _point_latest(mastery: Mastery, run: Run) -> None:
+    chain = mastery.chain
+    # A copy that followed links has a folder here. It is pruned with the run.
+    if os.path.isdir(chain.latest) and not os.path.islink(chain.latest):
+        os.rename(chain.latest, f"{chain.run(run.id).path}/.was-latest-{mastery.drafts.token()}")
+    mastery.drafts.point(chain.latest, run.id)
 
 
 def end(mastery: Mastery, run: Run, names: Collection[str], result: str) -> RunState:
@@ -80,16 +96,20 @@ def refuse_if_jobs_live(mastery: Mastery, state: RunState) -> None:
         raise Busy(f"run {state.run.id} still runs {jobs}; `vsls resume` goes on with it, `vsls kill` stops it")
 
 
+def give_up(mastery: Mastery, state: RunState) -> RunState:
+    """Fence the run, and give it a result if it has none."""
+    refuse_if_jobs_live(mastery, state)
+    fence(mastery.chain.files, mastery.chain.run(state.run.id).live)
+    state = runs.current(mastery.chain) or state
+    refuse_if_jobs_live(mastery, state)  # one may have been claimed just before the fence
+    return state if state.result else _end_interrupted(mastery, state)
+
+
 def close_last(mastery: Mastery) -> None:
-    """Fence the last run, give it a result if it has none, and move its markers to its folder."""
+    """End the last run for good, and move its markers to its folder."""
     chain, drafts, files = mastery.chain, mastery.drafts, mastery.chain.files
     if state := runs.current(chain):
-        refuse_if_jobs_live(mastery, state)
-        fence(files, chain.run(state.run.id).live)
-        state = runs.current(chain) or state
-        refuse_if_jobs_live(mastery, state)  # one may have been claimed just before the fence
-        if not state.result:
-            state = _end_interrupted(mastery, state)
+        state = give_up(mastery, state)
         mastery.alerts.collect(drafts)
         History(chain, state).add_run(drafts, state, final=True)
         last = state.run.id

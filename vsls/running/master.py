@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
+import signal
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from vsls.disk import markers, runs
+from vsls.disk import markers, reserve, runs, snapshot
 from vsls.disk.environment import Environment
-from vsls.disk.files import sync_folder
-from vsls.disk.processes import host_name
+from vsls.disk.files import NO_SPACE, sync_folder
+from vsls.disk.processes import host_name, kill_leftovers
 from vsls.disk.snapshot import Snapshot
-from vsls.errors import explain
-from vsls.model import Job
-from vsls.pure.again import CLEARED, with_undone
-from vsls.pure.plan import FAILURES, KILL, State
+from vsls.errors import VslsError, explain
+from vsls.model import Definitions, Job
+from vsls.pure.again import CLEARED, MOST_LOSSES, Request, before_clearing, owed
+from vsls.pure.plan import END, FAILURES, SKIP, START, State
 from vsls.pure.reasons import Reasons
 from vsls.pure.text import show_duration
 from vsls.running import lifecycle
 from vsls.running.dispatcher import Dispatcher
 from vsls.running.listener import Listener
 from vsls.running.mastery import Mastery
+from vsls.running.step import TERMINATED
 
 if TYPE_CHECKING:
     from vsls.running.slurm import Slurm
-
-MOST_LOSSES = 3  # of a `rerun_lost` job, in case it is the job that brings its wrapper down
 
 
 class Master(Dispatcher):
@@ -36,7 +35,7 @@ class Master(Dispatcher):
         super().__init__(mastery.chain, kept, environment, mastery.drafts, listener, slots)
         self.mastery, self.alerts = mastery, mastery.alerts
         self.slurm: Slurm | None = None
-        self._losses: Counter[str] = Counter()
+        self._cancelled_for = ""  # a full disk may keep the marker from saying it
         self._told_late = False
         # A successor on another host can't compare clocks, so there the run's time starts anew.
         spent = max(time.time() - kept.time, 0) if kept.host == host_name() else 0
@@ -52,28 +51,50 @@ class Master(Dispatcher):
             self.listener.notice(f"cannot prune an old run: {explain(error)}")
         if self.plan.cancelled:
             cancel = markers.read(self.chain.files, self.chain.status, "master_cancel")
-            result = "timeout" if cancel.get("reason") == "timeout" else "cancelled"
+            reason = cancel.get("reason", self._cancelled_for)
+            result = reason if reason in ("timeout", "interrupted") else "cancelled"
         elif any(state in self.plan.states for state in FAILURES):
             result = "failed"
         else:
             result = "cancelled" if self.plan.definitions.only_asked and State.STOPPED in self.plan.states else "ok"
-        lifecycle.end(self.mastery, self.run, self.view.markers, result)
-        return result
+        while True:
+            try:
+                lifecycle.end(self.mastery, self.run, self.view.markers, result)
+                return result
+            except OSError as error:
+                if error.errno not in NO_SPACE:
+                    raise
+                if not reserve.draw_on(self.folder):
+                    self._wait_for_space(error)
+
+    def _wait_for_space(self, error: OSError) -> None:
+        self.warn(explain(error))
+        self.drafts.beat()
+        stops = len(self.signals.stops)
+        self.signals.wait(0.5)
+        if len(self.signals.stops) > stops:
+            raise error
 
     def is_finished(self) -> bool:
         if self.plan.unsettled or self.pool.busy or self.view.pending:
             return False
         self.look()
-        return not (self.plan.unsettled or self.view.pending)
+        return not (self.plan.unsettled or self.view.pending or self.find_outdated())
 
-    def interrupt(self, again: bool) -> None:
+    def interrupt(self, number: int, again: bool) -> None:
+        if number == signal.SIGTERM and self.mastery.unattended:
+            raise VslsError(f"stopped by SIGTERM; the next tick, or `vsls resume`, carries on run {self.run.id}")
         if "master_kill" in self.view.markers:
-            self.listener.notice('jobs with when = "always" still run; `vsls kill JOB` stops one')
+            self.listener.notice("jobs that clean up still run; `vsls kill JOB` stops one")
             return
-        for marker in ("master_cancel", "master_kill") if again else ("master_cancel",):
-            markers.publish(self.drafts, self.chain.status, marker, reason="signal")
-        self.view.outdate()
+        self.order("master_kill" if again else "master_cancel", signal.Signals(number).name)
+        self.alerts.soon()
         self.listener.notice("killing all jobs" if again else "cancelled: running jobs finish; Ctrl-C again kills them")
+
+    def order(self, marker: str, reason: str) -> None:
+        reserve.publish_order(self.chain.files, self.folder, self.drafts, f"{self.chain.status}/{marker}", reason)
+        self._cancelled_for = self._cancelled_for or reason
+        self.view.outdate()
 
     def wants(self, job: Job) -> bool:
         return job.spec.slurm is not None or super().wants(job)
@@ -93,9 +114,8 @@ class Master(Dispatcher):
         super().changed(job, state)
 
     def tend(self) -> None:
-        self._mind_the_clock()
         if self.plan.cancelled and "master_cancel" not in self.view.markers:
-            markers.publish(self.drafts, self.chain.status, "master_cancel", reason="master_end or master_kill")
+            self.order("master_cancel", "master_end or master_kill")
         if self.slurm:
             self.slurm.tend()
         elsewhere = [job for name, job in self.running.items() if name not in self.pool.busy]
@@ -108,30 +128,38 @@ class Master(Dispatcher):
     def settle_dead(self, verdicts: dict[str, tuple[str, str]]) -> None:
         """Give an outcome to jobs whose owners are fenced, unless they published one just before."""
         self.look()
+        definitions, again = self.plan.definitions, []
+        losses, attempts = dict(definitions.losses), dict(definitions.attempts)
         for name, (kind, reason) in verdicts.items():
             killed = self.claims.killed.get(name)
             claim, at = self.claims.forget(name), self.plan.position.get(name)
             if at is None or self.plan.states[at] != State.RUNNING or claim != self.claims.read(name):
                 continue
-            owner = markers.owner_in(claim or {})
-            if not reason and owner and owner.is_here and self.plan.marks[name] & KILL:
+            job, owner = self.plan.jobs[at], markers.owner_in(claim or {})
+            made = self.claims.attempts_at_shutdown(claim or {})
+            if not reason and (made or (owner and owner.is_here)) and self.plan.is_killed(job):
                 killed = "killed"
-            self._losses[name] += 1
-            again = self.plan.jobs[at].spec.rerun_lost and self._losses[name] <= MOST_LOSSES and not self.plan.stopping
-            if killed:
-                self.publish(name, "fail", killed)
-            elif kind == "lost" and again:
-                self.listener.notice(f"{name} was lost and runs again")
-                for marker in (f"{name}_queued", f"{name}_start"):
-                    self.drafts.remove(f"{self.chain.status}/{marker}")
-                self.view.outdate()
+            may_run = kind == "lost" and not killed and (not self.plan.stopping or job.spec.when == "always")
+            if may_run and 0 < made <= job.spec.retries:
+                attempts[name] = made
+            elif may_run and job.spec.rerun_lost and losses.get(name, 0) < MOST_LOSSES:
+                losses[name] = losses.get(name, 0) + 1
             else:
-                self.publish(name, kind, reason or lifecycle.why_lost(owner))
+                known = killed or TERMINATED * bool(made)
+                self.publish(name, "fail" if known else kind, known or reason or lifecycle.why_lost(owner))
+                continue
+            again.append((at, "stopped by SIGTERM" if made else "lost"))
+        if again and self._store(definitions._replace(losses=losses, attempts=attempts, owed=owed(self.plan))):
+            for at, how in again:
+                self.listener.notice(f"{self.plan.jobs[at].name} was {how} and runs again")
+            self._clear([at for at, _ in again], ("queued", "start"))
+            self.view.requests.ring()
+            self.look()
 
-    def _mind_the_clock(self) -> None:
+    def watch_the_clock(self) -> None:
         settings, spent = self.settings, time.monotonic() - self._began
         if settings.timeout and spent > settings.timeout and not self.plan.cancelled:
-            markers.publish(self.drafts, self.chain.status, "master_cancel", reason="timeout")
+            self.order("master_cancel", "timeout")
             self.listener.notice(f"the run timed out after {show_duration(settings.timeout)}; running jobs finish")
             self.alerts.soon()
             self.look()
@@ -139,10 +167,12 @@ class Master(Dispatcher):
             self._told_late = True
             text = f"run {self.run.id} is late: still going after {show_duration(settings.late)}"
             self.listener.notice(text)
-            self.alerts.tell(self.drafts, "late", f"late {self.run.id}", text, sorted(self.running))
+            self.alerts.tell(
+                self.drafts, "late", f"late {self.run.id}", text, self.plan.named(State.RUNNING), once=True
+            )
 
-    def repeat_cleanups(self, jobs: Sequence[str]) -> None:
-        self.view.requests.ask_again(self.drafts, jobs)
+    def ask_again(self, request: Request) -> None:
+        self.view.requests.ask_again(self.drafts, request)
         self.look()
 
     def _apply_requests(self) -> None:
@@ -151,25 +181,41 @@ class Master(Dispatcher):
             return
         self.look()
         plan, requests = self.plan, self.view.requests
-        due = {request: jobs for request, jobs in self.view.pending.items() if not self._must_wait(jobs)}
-        chosen = {plan.position[name] for jobs in due.values() for name in jobs if name in plan.position}
-        if (whole := with_undone(plan, chosen)) != chosen:
-            requests.ask_again(self.drafts, [plan.jobs[at].name for at in whole])
-        else:
+        due = {name: request for name, request in self.view.pending.items() if not self._must_wait(request)}
+        whole = Request.merged(due.values())
+        if due and self._store(before_clearing(plan, whole)):
             self.alerts.collect(self.drafts)
-            for marker in (f"{plan.jobs[at].name}_{kind}" for kind in CLEARED for at in sorted(chosen)):
-                if marker in self.view.markers:
-                    self.drafts.remove(f"{self.chain.status}/{marker}")
-                    self.drafts.beat()
-            sync_folder(self.chain.status)
-        requests.remove(self.drafts, due)
+            self._clear([plan.position[name] for name in whole.jobs if name in plan.position], CLEARED)
+            requests.remove(self.drafts, due)
         self.look()
 
-    def _must_wait(self, jobs: Sequence[str]) -> bool:
+    def _must_wait(self, request: Request) -> bool:
         plan = self.plan
-        states = (plan.states[plan.position[name]] for name in jobs if name in plan.position)
+        states = (plan.states[plan.position[name]] for name in request.jobs if name in plan.position)
         is_out = not {State.RUNNING, State.TO_RECALL}.isdisjoint(states)
-        return is_out or not self.pool.busy.keys().isdisjoint(jobs)
+        return is_out or not self.pool.busy.keys().isdisjoint(request.jobs)
+
+    def _store(self, definitions: Definitions) -> bool:
+        """False if a `rerun` has stored newer ones, which the next look brings."""
+        if all(new == old or not (new or old) for new, old in zip(definitions, self.plan.definitions)):
+            return True
+        if snapshot.amend(self.chain, self.drafts, self.view.snapshot, definitions):
+            return True
+        self.view.requests.ring()
+        return False
+
+    def _clear(self, positions: list[int], kinds: Sequence[str]) -> None:
+        """Parents first: while an undo job's markers stand, they show that nothing is owed."""
+        plan, status = self.plan, self.chain.status
+        names = [plan.jobs[at].name for at in sorted(positions)]
+        unfinished = (name for name in names if plan.marks.get(name, 0) & (START | END | SKIP) == START)
+        owners = (markers.owner_in(markers.read(self.chain.files, status, f"{name}_start")) for name in unfinished)
+        kill_leftovers(list(filter(None, owners)), self.settings.grace, self.drafts.beat)
+        for marker in (f"{name}_{kind}" for name in names for kind in kinds):
+            if marker in self.view.markers:
+                self.drafts.remove(f"{status}/{marker}")
+                self.drafts.beat()
+        sync_folder(status)
 
     def _slurm(self) -> Slurm:
         if not self.slurm:

@@ -16,9 +16,10 @@ from vsls.running.listener import Listener
 
 
 class Mastery:
-    def __init__(self, chain: Chain, lost_after: float) -> None:
+    def __init__(self, chain: Chain, lost_after: float, unattended: bool = False) -> None:
+        """For an `unattended` master, TERM means that the host goes down and not that the run is unwanted."""
         chain.make_folders()
-        self.chain = chain
+        self.chain, self.unattended = chain, unattended
         self.watch = Watch(chain)
         self.lock = runs.master_lock(chain)
         self.drafts = Drafts(chain.files, chain.drafts, lost_after)

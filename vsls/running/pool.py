@@ -13,15 +13,16 @@ import select
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from vsls.disk.needs import Need
-from vsls.errors import Fenced, VslsError, explain
+from vsls.errors import Fenced, VslsError
 from vsls.model import Job, Spec
 from vsls.running.signals import fork, has_ended, signals
-from vsls.running.wrapper import DIED, REFUSED, RETURNED, TROUBLE, Order, Reply, Wrapper
+from vsls.running.step import Crowded
+from vsls.running.wrapper import DIED, REFUSED, RETURNED, Order, Reply, Workplace, Wrapper
 
 QUICK = 0.01  # seconds
 # With these, a message of replies stays within the size that a pipe writes in one piece.
@@ -29,13 +30,15 @@ LARGEST_BATCH, _LONGEST_REASON = 32, 600
 
 
 class Pool:
-    def __init__(self, make_wrapper: Callable[[], Wrapper]) -> None:
+    def __init__(self, workplace: Workplace) -> None:
         self.busy: dict[str, int] = {}  # the pid that has each job
         self.batches: dict[int, Sequence[Job]] = {}  # of each pid that is at work
         self.most = max(os.sysconf("SC_OPEN_MAX") - 100, 4)  # each takes a descriptor
-        self._make_wrapper = make_wrapper
+        self._workplace = workplace
         self._idle: list[int] = []
         self._orders: dict[int, int] = {}  # the pipe to each pid
+        self._proven: set[int] = set()  # those that have answered
+        self._retired: list[int] = []
         self._signals = signals()
         self._replies, self._reply_to = os.pipe()
         self._unread = b""
@@ -54,6 +57,7 @@ class Pool:
         replies = self._read() if self._signals.wait(timeout, (self._replies,)) else []
         if self._signals.child_ended:
             self._signals.child_ended = False
+            self._retired = [pid for pid in self._retired if not has_ended(pid)]
             dead = [pid for pid in self._orders if has_ended(pid)]
             while dead and select.select([self._replies], [], [], 0)[0]:
                 replies += self._read()
@@ -62,9 +66,17 @@ class Pool:
                 self.batches.pop(pid, None)
             self._idle = [pid for pid in self._idle if pid in self._orders]
             for job in [job for job, pid in self.busy.items() if pid in dead]:
-                del self.busy[job]
-                replies.append(Reply(job, DIED))
+                is_new = self.busy.pop(job) not in self._proven
+                replies.append(Reply(job, DIED, "its wrapper died before it could claim the job" * is_new))
+            self._proven.difference_update(dead)
         return replies
+
+    def retire_idle(self) -> None:
+        """Where processes are scarce, a step needs theirs."""
+        while self._idle:
+            self._retired.append(pid := self._idle.pop())
+            self._proven.discard(pid)
+            os.close(self._orders.pop(pid))
 
     def signal(self, job: str, number: signal.Signals) -> None:
         os.kill(self.busy[job], number)
@@ -83,6 +95,7 @@ class Pool:
         replies = []
         for pid, is_idle, results in messages:
             batch = self.batches[pid]
+            self._proven.add(pid)
             for at, kind, reason, duration in results:
                 replies.append(Reply(batch[at].name, kind, reason, duration))
                 del self.busy[batch[at].name]
@@ -94,7 +107,7 @@ class Pool:
     def _grow(self) -> int:
         orders, order_to = os.pipe()
         try:
-            pid = fork(lambda: _Worker(self._make_wrapper, self._reply_to).serve(orders), (orders, self._reply_to))
+            pid = fork(lambda: _Worker(self._workplace, self._reply_to).serve(orders), (orders, self._reply_to))
         except OSError:
             os.close(order_to)
             raise
@@ -107,8 +120,9 @@ class Pool:
 class _Worker:
     """The pool's end in a wrapper process."""
 
-    def __init__(self, make_wrapper: Callable[[], Wrapper], replies: int) -> None:
-        self._make_wrapper, self._replies, self._pid = make_wrapper, replies, os.getpid()
+    def __init__(self, workplace: Workplace, replies: int) -> None:
+        self._workplace, self._replies = workplace, replies
+        self._pid, self._dispatcher = os.getpid(), os.getppid()
         self._wrapper: Wrapper | None = None
         self._ahead: deque[tuple[int, tuple[Any, ...]]] = deque()
         self._untold: list[tuple[int, str, str, float]] = []
@@ -124,7 +138,7 @@ class _Worker:
                     self._run(jobs, Order([(Need._make(need), place) for need, place in needs], *rest))
         finally:
             if self._wrapper:
-                self._wrapper.drafts.close()
+                self._wrapper.close()
 
     def _run(self, jobs: list[tuple[Any, ...]], order: Order) -> None:
         self._ahead.extend(enumerate(jobs))
@@ -132,17 +146,27 @@ class _Worker:
             at, (name, table, spec, item, file) = self._ahead.popleft()
             self._slow_at = time.monotonic() + QUICK
             try:
-                self._wrapper = self._wrapper or self._make_wrapper()
+                self._wrapper = self._wrapper or Wrapper(self._workplace)
                 job = Job(name, table, Spec._make(spec), (), item, file)
                 _, kind, reason, duration = self._wrapper.take(job, order, self._while_waiting)
             except Fenced:
                 raise
-            except (OSError, VslsError) as error:
-                kind, reason, duration = TROUBLE if isinstance(error, OSError) else REFUSED, explain(error), 0
+            except (OSError, VslsError, Crowded) as error:
+                _, kind, reason, duration = Reply.of_error(name, error)
+            except Exception as error:
+                kind, reason, duration = REFUSED, self._log_traceback(name, error), 0
             self._untold.append((at, kind, reason[:_LONGEST_REASON], duration))
-            if kind != "end":
+            if kind != "end" or os.getppid() != self._dispatcher:  # a successor could not count our slot
                 break
         self._tell(is_idle=True)
+
+    def _log_traceback(self, job: str, error: Exception) -> str:
+        from traceback import format_exc
+
+        chain, run = self._workplace.chain, self._workplace.run
+        with suppress(OSError), open(chain.files.open_log(chain.run(run.id).log(job)), "wb") as log:
+            log.write(format_exc().encode(errors="replace"))
+        return f"a fault in vsls itself ({type(error).__name__}); the job's log has the details"
 
     def _while_waiting(self) -> float:
         """Returns how long it can do without the next call."""

@@ -12,20 +12,19 @@ from zlib import crc32
 
 from vsls.disk import definitions, idle, markers, runs, snapshot
 from vsls.disk.chain import Chain
-from vsls.disk.files import write_new
-from vsls.disk.history import History, counts
+from vsls.disk.history import History
 from vsls.disk.outbox import outbox_of
 from vsls.disk.records import Record, Value
 from vsls.disk.runs import RunState
 from vsls.disk.sources import Sources
 from vsls.disk.tables import Tables
 from vsls.disk.windows import last_instant_of, parse_time, scheduled_window
-from vsls.errors import Busy, DefinitionError, UsageError
+from vsls.errors import Busy, CannotGoOn, DefinitionError, UsageError
 from vsls.model import Entry, Settings
 from vsls.pure import windows
 from vsls.pure.schedule import Schedule, instant_of, iso_time
 from vsls.pure.text import epoch_of
-from vsls.running import launch
+from vsls.running import launch, lifecycle
 from vsls.running.listener import Listener
 from vsls.running.mastery import Mastery
 from vsls.running.signals import signals
@@ -92,8 +91,12 @@ class Tick:
         def change(record: Value) -> int:
             if record.get("of") != signature:
                 first = windows.first_settled(schedule, int(self.now), master.get("first", "")) if schedule else 0
-                record.update(of=signature, settled=first)
-            return int(record.get("settled", 0))
+                record.update(of=signature, settled=first, meanwhile=first)
+            if record.get("settled", 0) <= self.now:
+                return int(record.get("settled", 0))
+            # A clock was ahead then, or this one is behind, so the first value is kept for when its time comes.
+            record["meanwhile"] = int(min(record.get("meanwhile", self.now), self.now))
+            return int(record["meanwhile"])
 
         return Record(self.chain.files, self.chain.schedule).update(self.mastery.drafts, change)
 
@@ -107,7 +110,13 @@ class Tick:
             return
         if (now := runs.current(self.chain)) and not now.result:
             mastery.watch.save()
-            self.results.append(launch.carry_on(mastery, now, self.listener))
+            try:
+                self.results.append(launch.carry_on(mastery, now, self.listener))
+            except CannotGoOn as error:  # it must not stand in the way of the next night
+                with suppress(Busy):
+                    self.results.append(lifecycle.give_up(mastery, now).result)
+                    self.listener.notice(str(error))
+                    self.listener.run_ended(now.run, self.results[-1])
         mastery.release()
 
     def _was_resumed(self, state: RunState) -> bool:
@@ -116,7 +125,7 @@ class Tick:
     def _turn(self, schedule: Schedule, now: int) -> tuple[History, windows.Turn]:
         master = self.tables.master
         history = History(self.chain, runs.current(self.chain))
-        fired, ahead = history.fired()
+        fired, ahead = history.fired(now)
         catch_up = master.get("catchup") == "all"
         settled = max(self._settled, fired)
         return history, windows.turn(schedule, settled, now, master.get("skip_after", ""), catch_up, set(ahead))
@@ -149,8 +158,8 @@ class Tick:
     def _record_passed(self, schedule: Schedule, history: History, passed: list[windows.Passed]) -> None:
         if not passed:
             return
-        zone = schedule.zone
-        entries = [Entry("", why, iso_time(start, zone), iso_time(end, zone)) for start, end, why in passed]
+        zone, made = schedule.zone, markers.now_text()
+        entries = [Entry("", why, iso_time(start, zone), iso_time(end, zone), made) for start, end, why in passed]
         first, last = iso_time(schedule.next_after(passed[0].start), zone), entries[-1].window_end
         text = f"missed the run of {last}" if first == last else f"missed the runs from {first} to {last}"
         self.mastery.alerts.tell(self.mastery.drafts, "missed", f"missed {last}", text)
@@ -173,7 +182,7 @@ class Tick:
 def tick(chain: Chain, sources: Sources, listener: Listener, serving: bool = False) -> list[str]:
     """The results of the runs that it led."""
     tables = Tables(sources)
-    with Mastery(chain, tables.settings.lost_after) as mastery:
+    with Mastery(chain, tables.settings.lost_after, unattended=True) as mastery:
         mastery.alerts.patience = 0.5 if serving else 10
         this = Tick(mastery, tables, listener)
         this.run(eager=not serving)
@@ -186,7 +195,7 @@ def tick(chain: Chain, sources: Sources, listener: Listener, serving: bool = Fal
 
 def tell_broken(mastery: Mastery, error: DefinitionError, occasion: str = "broken") -> None:
     with suppress(OSError):
-        write_new(mastery.chain.broken, b"")
+        mastery.chain.files.create(mastery.chain.broken, b"`vsls check` says why\n")
     key = f"{occasion} {crc32(str(error).encode(errors='replace'))}"
     mastery.alerts.tell(mastery.drafts, "fail", key, f"no run can start\n{error}")
 
@@ -235,5 +244,5 @@ def backfill(
 
 
 def _good_ends(chain: Chain) -> dict[float, str]:
-    good = filter(counts, History(chain, runs.current(chain)).entries())
+    good = History(chain, runs.current(chain)).good_entries(time.time())
     return {epoch_of(entry.window_end) or 0: entry.window_end for entry in good}

@@ -18,9 +18,9 @@ from vsls.disk.liveness import Watch
 from vsls.disk.locks import Lock
 from vsls.disk.processes import host_name
 from vsls.disk.sources import Sources, read_sources
-from vsls.errors import OK, USAGE, Busy, DefinitionError, VslsError, explain
+from vsls.errors import OK, USAGE, Busy, DefinitionError, Fenced, VslsError, explain
 from vsls.pure.pace import Pace
-from vsls.pure.text import spell
+from vsls.pure.text import printable, spell
 from vsls.running import launch, scheduler
 from vsls.running.listener import Listener
 from vsls.running.signals import fork, redirect_output, signals
@@ -45,19 +45,27 @@ def _lock(chain: Chain) -> Lock:
     return Lock(chain.files, f"{chain.serve_locks}/{spell(host_name())}", chain.drafts)
 
 
+def serve(directory: str, make_listener: Callable[[Chain], Listener], detach: Callable[[int], None] | None) -> int:
+    """If `directory` is a link and is switched, a run finishes where it began and the next is in the new place."""
+    gc.enable()
+    for module in _NEEDED_LATER:
+        import_module(module)
+    children: set[int] = set()
+    while not signals().stops:
+        Server(directory, make_listener, children).serve(detach)
+    return OK
+
+
 class Server:
-    def __init__(self, chain: Chain, make_listener: Callable[[], Listener]) -> None:
-        self.chain, self.make_listener = chain, make_listener
-        self.children: set[int] = set()
+    def __init__(self, directory: str, make_listener: Callable[[Chain], Listener], children: set[int]) -> None:
+        self.directory, self.chain = directory, Chain.find(directory)
+        self.make_listener, self.children = make_listener, children
         self.log = ""
         self._broken_for = ""  # the job files that the last round complained of
         self._fingerprint = ""
         self._pace = Pace(400)
 
-    def serve(self, detach: Callable[[str], None] | None) -> int:
-        gc.enable()
-        for module in _NEEDED_LATER:
-            import_module(module)
+    def serve(self, detach: Callable[[int], None] | None) -> None:
         chain, wake = self.chain, signals()
         chain.make_folders()
         chain.files.make_folder(chain.serve_locks)
@@ -66,16 +74,23 @@ class Server:
             self.log = self._choose_log()
             self._say(f"serving on {host_name()}, pid {os.getpid()}")
             if detach:
-                detach(self.log)
+                detach(chain.files.open_log(self.log))
             next_round = 0.0
             while not wake.stops:
-                drafts.beat()
                 if self._reap() or time.monotonic() >= next_round:
+                    if self._has_moved():
+                        break
                     next_round = time.monotonic() + self._round()
+                drafts.beat()
                 wake.wait(min(next_round, drafts.next_beat) - time.monotonic())
-            self._say("stopped" + ("; the run goes on" if self.children else ""))
-            lock.release()
-        return OK
+            self._say("stopped" if wake.stops else f"{printable(self.directory)} leads elsewhere now")
+            with suppress(Fenced):  # the old place may be gone
+                lock.release()
+
+    def _has_moved(self) -> bool:
+        if os.path.realpath(self.directory) == self.chain.root:
+            return False
+        return os.path.isdir(f"{self.directory}/jobs")
 
     def _take_lock(self, drafts: Drafts) -> Lock:
         lock, watch = _lock(self.chain), Watch()
@@ -98,7 +113,7 @@ class Server:
     def _say(self, text: str) -> None:
         line = f"{markers.now_text()} {text}\n".encode(errors="replace")
         with suppress(OSError):
-            with open(self.log, "ab") as log:
+            with open(self.chain.files.open_log(self.log), "ab") as log:
                 log.write(line)
                 is_our_output = os.path.sameopenfile(log.fileno(), 1)
             if not is_our_output:
@@ -142,11 +157,11 @@ class Server:
                 is_our_output = os.path.samestat(status, os.fstat(1))
                 os.rename(self.log, f"{self.log}.old")
                 if is_our_output:
-                    redirect_output(self.log)
+                    redirect_output(self.chain.files.open_log(self.log))
                 self._say(f"serving on {host_name()}, pid {os.getpid()}")
 
     def _work(self, sources: Sources, may_join: bool) -> int:
-        chain, listener = self.chain, self.make_listener()
+        chain, listener = self.chain, self.make_listener(self.chain)
         signals()
         try:
             results = scheduler.tick(chain, sources, listener, serving=True)

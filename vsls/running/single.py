@@ -1,29 +1,45 @@
-"""`vsls job`: one wrapper by itself, by hand or on a Slurm node."""
+"""`vsls job`: one job in one wrapper, by hand or on a Slurm node.
+
+It decides nothing about other jobs. The locks themselves say whether its own are free.
+"""
 
 from __future__ import annotations
 
+import signal
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
-from vsls.disk import runs
+from vsls.disk import markers, runs
 from vsls.disk.chain import Chain
 from vsls.disk.drafts import Drafts
+from vsls.disk.environment import Environment
+from vsls.disk.needs import needs_of
+from vsls.disk.processes import is_this_host
 from vsls.disk.runs import RunState
+from vsls.disk.snapshot import Snapshot
 from vsls.disk.sources import read_sources
 from vsls.disk.tables import Tables
+from vsls.disk.view import View
 from vsls.errors import Busy, Cancelled, Fenced, UsageError, VslsError
+from vsls.model import Job
+from vsls.pure.again import outdated
 from vsls.pure.graph import select
-from vsls.pure.plan import State
+from vsls.pure.plan import OUTCOME_MARKERS, State
 from vsls.pure.reasons import Reasons, public_state
 from vsls.pure.text import some_of
-from vsls.running import launch, lifecycle
-from vsls.running.guests import Single
+from vsls.running import launch, lifecycle, orders
 from vsls.running.listener import Listener
 from vsls.running.mastery import Mastery
-from vsls.running.wrapper import Reply
+from vsls.running.pool import Pool
+from vsls.running.setbacks import Setbacks
+from vsls.running.signals import signals
+from vsls.running.step import POKE
+from vsls.running.waiting import FileWaits
+from vsls.running.wrapper import LOCKED, WITHDRAWN, Order, Reply, Workplace
 
 
 def run_job(chain: Chain, pattern: str, token: str = "") -> Reply:
+    """With a `token`, as a Slurm job: only while the marker that queued it stands."""
     state = runs.current(chain) or (None if token else _begin_for(chain, pattern))
     if not state or state.result:
         error = Cancelled if state and state.result == "cancelled" else Busy
@@ -33,26 +49,95 @@ def run_job(chain: Chain, pattern: str, token: str = "") -> Reply:
     chosen = [jobs[at].name for at in select(jobs, [pattern])]
     if len(chosen) > 1:
         raise UsageError(f"name one job of {some_of(chosen)}")
-    lost_after = kept.definitions.settings.lost_after
-    with Drafts(chain.files, chain.run(state.run.id).drafts, lost_after) as drafts:
-        single = Single(chain, kept, environment, drafts, chosen[0], token)
-        single.loop()
-    if not single.reply:
-        raise _refusal(single)
-    if state.run.cause == "job" and not single.plan.unsettled:
-        _end_if_last(chain, state, lost_after)
-    return single.reply
+    single = _Single(chain, kept, environment, chosen[0], token)
+    reply = single.run()
+    if state.run.cause == "job" and not single.is_more_to_do():
+        _end_if_last(chain, state, kept.definitions.settings.lost_after)
+    return reply
 
 
-def _refusal(single: Single) -> VslsError:
-    plan, name, state = single.plan, single.name, single.state
-    if single.signals.stops:
-        return VslsError(f"{name}: stopped by a signal")
-    if state == State.READY:
-        return Busy(f"{name} is for another host")
-    reason = Reasons(plan).of(plan.position[name]) if name in plan.position else ""
-    error = Cancelled if state == State.STOPPED and plan.cancelled else Busy
-    return error(f"{name} was not started: " + (reason or f"it is {public_state(state)}"))
+class _Single:
+    def __init__(self, chain: Chain, kept: Snapshot, environment: Environment, name: str, token: str) -> None:
+        self.chain, self.environment, self.name, self.token = chain, environment, name, token
+        self.view, self.folder = View(chain, kept), chain.run(kept.run.id)
+        self.lost_after = kept.definitions.settings.lost_after
+        self._file_waits = FileWaits(environment)
+        self._stops = signals().stops
+
+    def run(self) -> Reply:
+        slurm_job = self.environment.of_table(self.name, (), {}).get("SLURM_JOB_ID", "unknown") if self.token else ""
+        workplace = Workplace(self.chain, self.view.snapshot.run, self.environment, self.lost_after, slurm_job)
+        setbacks = Setbacks(self.chain, self.lost_after)
+        with closing(Pool(workplace)) as pool:
+            while not self._stops:
+                try:
+                    reply = self._try(pool)
+                except ValueError as error:
+                    return self._fail(str(error))
+                if reply.kind in OUTCOME_MARKERS.values():
+                    return reply
+                if reason := setbacks.final_reason(reply):
+                    return self._fail(reason)
+                signals().wait(0.4 if self.chain.files.shared else 0.1)
+        raise VslsError(f"{self.name}: stopped by a signal")
+
+    def is_more_to_do(self) -> bool:
+        self._look()
+        return bool(self.view.plan.unsettled)
+
+    def _try(self, pool: Pool) -> Reply:
+        """Raises ValueError if the job has to fail."""
+        self._look()
+        job = self._job_if_due()
+        if not job:
+            return Reply(self.name, WITHDRAWN)
+        if job.spec.wait_for and not self.token and not self._file_waits.has_files(job):  # else the master has waited
+            return Reply(self.name, LOCKED)
+        places = [(need, 0) for need in needs_of(job, self.environment, self.folder)]
+        pool.give([job], Order.for_job(job, self.view, places))
+        handled = 0
+        while not (replies := pool.wait(1)):
+            if len(self._stops) > handled:
+                handled = len(self._stops)
+                self._stop(pool)
+        return replies[0]
+
+    def _stop(self, pool: Pool) -> None:
+        if self.token:
+            pool.signal(self.name, signal.SIGTERM)
+        else:
+            orders.kill(self.chain, [self.name])
+            pool.signal(self.name, POKE)
+
+    def _look(self) -> None:
+        self.view.outdate()
+        self.view.look()
+
+    def _job_if_due(self) -> Job | None:
+        """None while a Slurm job has to wait for the master's word. Raises if the job is not ours to run."""
+        plan, name = self.view.plan, self.name
+        if name not in plan.position:
+            raise Busy(f"{name} is no longer a job of this run")
+        job, state = plan.jobs[plan.position[name]], plan.states[plan.position[name]]
+        if self.token:
+            if markers.read(self.chain.files, self.chain.status, f"{name}_queued").get("token") != self.token:
+                raise Busy(f"{name} was not started: this submission was withdrawn")
+            if state == State.QUEUED or (state == State.TO_RECALL and not plan.stopping):
+                return job if state == State.QUEUED else None
+        elif state == State.READY:
+            if job.spec.host and not is_this_host(job.spec.host):
+                raise Busy(f"{name} is for another host")
+            if early := outdated(plan, self.view.is_by_hand).jobs:
+                raise Busy(f"{some_of(list(early))} must be run again first, which `vsls resume` sees to")
+            return job
+        error = Cancelled if state == State.STOPPED and plan.cancelled else Busy
+        reason = Reasons(plan).of(plan.position[name])
+        raise error(f"{name} was not started: " + (reason or f"it is {public_state(state)}"))
+
+    def _fail(self, reason: str) -> Reply:
+        with Drafts(self.chain.files, self.folder.drafts, self.lost_after) as drafts:
+            markers.publish(drafts, self.chain.status, f"{self.name}_fail", reason=reason)
+        return Reply(self.name, "fail", reason)
 
 
 def _begin_for(chain: Chain, pattern: str) -> RunState | None:

@@ -137,13 +137,13 @@ class Slurm:
             self._recall()
         # A little at a time, so that a cancel is seen in the midst of thousands.
         deadline = time.monotonic() + 0.3
-        while self._to_submit and time.monotonic() < deadline:
+        while self._to_submit and not self.master.outdated.jobs and time.monotonic() < deadline:
             job = self._to_submit.popleft()
             if job.name in self.master.plan.position and self.master.admit(job) is not None:
                 markers.publish(self.master.drafts, self.chain.status, f"{job.name}_queued")
                 self.master.view.note(f"{job.name}_queued")
                 self._submit(job)
-        if self._to_submit:
+        if self._to_submit and not self.master.outdated.jobs:
             self.master.view.next_look = 0
         if self._handed and time.monotonic() >= self._next_poll:
             self._poll()
@@ -165,7 +165,7 @@ class Slurm:
             answer = _call(command, master.drafts, f"#!/bin/sh\nexec {wrapper}\n", chain.root)
         except (VslsError, ValueError) as error:
             master.publish(job.name, "fail", str(error))
-            master.view.requests.ring(master.drafts)  # in case it was accepted after all
+            master.view.requests.ring()  # in case it was accepted after all
             master.view.outdate()
             return
         markers.publish(master.drafts, master.folder.submitted, token, slurm=answer.strip())
@@ -184,7 +184,7 @@ class Slurm:
         for job in jobs:
             master.drafts.remove(f"{self.chain.status}/{job}_queued")
         self._to_recall.clear()
-        master.view.requests.ring(master.drafts)
+        master.view.requests.ring()
         with suppress(VslsError):  # without their token they end as soon as they start
             _cancel(tokens, master.drafts)
         master.look()
@@ -229,7 +229,7 @@ class Slurm:
         else:  # a master died between the marker and sbatch
             self._to_recall.pop(job.name, None)
             master.drafts.remove(f"{self.chain.status}/{job.name}_queued")
-            master.view.requests.ring(master.drafts)
+            master.view.requests.ring()
             master.view.outdate()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 import time
@@ -16,14 +17,21 @@ from vsls.disk.files import read_bytes
 from vsls.disk.markers import now_text
 from vsls.errors import Fenced, explain
 from vsls.model import Job
-from vsls.pure.text import printable, show_duration
+from vsls.pure.text import show_duration
 from vsls.pure.variables import expand
+from vsls.running.output import Output
 
 POKE = signal.SIGUSR1
-TERMINATED = "its wrapper got SIGTERM"
+TERMINATED = "stopped by SIGTERM, as at a shutdown"
+NO_PROCESS = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE)
 _FOREVER = float("inf")
-_AWAITED = _CHILD, _TERM, _ = int(signal.SIGCHLD), int(signal.SIGTERM), int(POKE)
+_AWAITED = _CHILD, _TERM, _, _OUTPUT = int(signal.SIGCHLD), int(signal.SIGTERM), int(POKE), int(signal.SIGIO)
 _ALL_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
+_BY_SHUTDOWN = (128 + signal.SIGTERM, 128 + signal.SIGHUP)
+_LIKELY_CAUSES = {
+    128 + signal.SIGKILL: "killed from outside, perhaps for using too much memory",
+    128 + signal.SIGPIPE: "a command wrote to a closed pipe, as before `| head`; pipefail counts that as failure",
+}
 _spawn = partial(os.posix_spawn, setpgroup=0, setsigmask=(), setsigdef=_ALL_SIGNALS)
 
 
@@ -41,6 +49,10 @@ class Interrupted(Exception):
     """The job was told to stop. The text is the reason."""
 
 
+class Crowded(Exception):
+    """No process could be had, and the step has not begun."""
+
+
 class Supervisor(Protocol):
     """What a step needs from its wrapper."""
 
@@ -55,12 +67,13 @@ class Supervisor(Protocol):
 
 
 class Step:
-    def __init__(self, job: Job, environment: Environment, log: int, supervisor: Supervisor) -> None:
+    def __init__(self, job: Job, environment: Environment, output: Output, supervisor: Supervisor, spent: int) -> None:
+        """`spent` is the number of attempts that were made before a shutdown."""
         self.job = job
         self.environment = environment
-        self.log = log
+        self.output = output
         self.supervisor = supervisor
-        self._has_retried = 0
+        self._first = self._attempt_number = spent + 1
 
     def run(self) -> Outcome:
         try:
@@ -68,12 +81,8 @@ class Step:
         except (Interrupted, ValueError, OSError) as error:
             outcome = Outcome("fail", None, explain(error))
         if outcome.kind == "fail" and outcome.reason != f"exit {outcome.exit}":
-            self.write(str(outcome.reason))
-        return outcome._replace(attempts=self._has_retried + 1) if self._has_retried else outcome
-
-    def write(self, text: str) -> None:
-        with suppress(OSError):
-            os.write(self.log, f"vsls: {printable(text)}\n".encode(errors="replace"))
+            self.output.note(str(outcome.reason))
+        return outcome._replace(attempts=self._attempt_number) if self._attempt_number > 1 else outcome
 
     def _run(self) -> Outcome:
         spec = self.job.spec
@@ -83,7 +92,7 @@ class Step:
         except OSError as error:
             raise ValueError(f"cwd {spec.cwd}: {error.strerror}") from None
         variables["PWD"] = cwd
-        if spec.only_if:
+        if spec.only_if and self._first == 1:
             outcome = self._attempt(shell_command(spec.only_if, variables, strict=False), variables)
             if outcome.exit == 1:
                 return Outcome("skip", None, "only_if said no")
@@ -92,12 +101,15 @@ class Step:
         if not spec.step and not spec.run:
             return _SUCCESS
         while True:
+            if self._attempt_number > 1:
+                variables["VSLS_ATTEMPT"] = str(self._attempt_number)
+                self.output.note(f"attempt {self._attempt_number} of {spec.retries + 1} at {now_text()}")
             outcome = self._attempt(self._command(variables), variables)
-            if outcome.kind == "end" or self._has_retried == spec.retries or not self._pause(outcome):
+            if outcome.exit and outcome.exit in spec.ok_exit:
+                return Outcome("end", outcome.exit, f"exit {outcome.exit}, which ok_exit allows")
+            if outcome.kind == "end" or self._attempt_number > spec.retries or not self._pause(outcome):
                 return outcome
-            self._has_retried += 1
-            variables["VSLS_ATTEMPT"] = str(self._has_retried + 1)
-            self.write(f"attempt {self._has_retried + 1} of {spec.retries + 1} at {now_text()}")
+            self._attempt_number += 1
 
     def _command(self, variables: dict[str, str]) -> list[str]:
         spec = self.job.spec
@@ -112,9 +124,10 @@ class Step:
     def _attempt(self, command: list[str], variables: dict[str, str]) -> Outcome:
         timeout = self.job.spec.timeout
         self.supervisor.beat()
-        pid = self._spawn(command, variables)
+        pid = self._spawn_when_possible(command, variables)
         status = None
         try:
+            self.output.guard()
             status = self._wait(pid, timeout or _FOREVER)
         finally:
             if status is None:
@@ -123,13 +136,26 @@ class Step:
             return Outcome("fail", None, f"timed out after {show_duration(timeout)}")
         if not status:
             return _SUCCESS
-        code = os.waitstatus_to_exitcode(status)
-        if code < 0:
-            return Outcome("fail", 128 - code, f"killed by signal {-code} ({signal.strsignal(-code)})")
-        return Outcome("fail", code, f"exit {code}")
+        outcome = _failure(os.waitstatus_to_exitcode(status))
+        # The TERM of a shutdown, or Slurm's, may reach the step a moment before it reaches us.
+        if signal.sigtimedwait((_TERM,), 1 if outcome.exit in _BY_SHUTDOWN else 0):
+            self._kill(None)
+            raise Interrupted(TERMINATED)
+        return outcome
+
+    def _spawn_when_possible(self, command: list[str], variables: dict[str, str]) -> int:
+        while True:
+            try:
+                return self._spawn(command, variables)
+            except OSError as error:
+                if error.errno not in NO_PROCESS:
+                    raise
+                if self._attempt_number == self._first:
+                    raise Crowded(f"cannot start a process: {error.strerror}") from None
+            self._wait(None, 0.3)
 
     def _spawn(self, command: list[str], variables: dict[str, str]) -> int:
-        outputs = ((os.POSIX_SPAWN_DUP2, self.log, 1), (os.POSIX_SPAWN_DUP2, self.log, 2))
+        outputs = ((os.POSIX_SPAWN_DUP2, self.output.writer, 1), (os.POSIX_SPAWN_DUP2, self.output.writer, 2))
         try:
             return _spawn(command[0], command, variables, file_actions=outputs)
         except PermissionError:
@@ -143,25 +169,35 @@ class Step:
 
     def _wait(self, pid: int | None, seconds: float) -> int | None:
         """The wait status of `pid`, or None if the time is up first."""
-        supervisor = self.supervisor
-        deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            received = signal.sigtimedwait(_AWAITED, min(left, supervisor.beat()))
-            number = received.si_signo if received else 0
+        supervisor, now = self.supervisor, time.monotonic()
+        deadline, next_look, copied = now + seconds, now + 0.25, 0
+        while now < deadline:
+            pause = min(deadline - now, supervisor.beat())
+            if copied:  # a trickle is left to gather for a moment, and a flood is not waited for
+                received = signal.sigtimedwait(_AWAITED[:-1], 0 if copied > 32768 else min(pause, 0.0005))
+            else:
+                received = signal.sigtimedwait(_AWAITED, pause)
+            number, now = received.si_signo if received else 0, time.monotonic()
             if number == _TERM:
                 raise Interrupted(TERMINATED)
-            if pid and (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            if number == _CHILD and pid and (ended := os.waitpid(pid, os.WNOHANG))[0]:
                 return ended[1]
-            if number != _CHILD and supervisor.is_killed(number == POKE):
-                raise Interrupted("killed")
+            copied = self.output.copy() or 0
+            if number == POKE or now >= next_look:
+                next_look = now + 0.25
+                if pid and (ended := os.waitpid(pid, os.WNOHANG))[0]:
+                    return ended[1]
+                if supervisor.is_killed(number == POKE):
+                    raise Interrupted("killed")
         # We may have been frozen while it ended.
         return ended[1] if pid and (ended := os.waitpid(pid, os.WNOHANG))[0] else None
 
     def _pause(self, failure: Outcome) -> bool:
-        """Wait out the retry delay. False if a cancel comes first."""
+        """Clear up after an attempt and wait out the retry delay. False if a cancel comes first."""
         delays = self.job.spec.retry_delay
-        delay = delays[min(self._has_retried, len(delays) - 1)] if delays else 0
-        self.write(f"{failure.reason}; trying again" + (f" in {show_duration(delay)}" if delay else ""))
+        delay = delays[min(self._attempt_number, len(delays)) - 1] if delays else 0
+        self._kill(None)
+        self.output.note(f"{failure.reason}; trying again" + (f" in {show_duration(delay)}" if delay else ""))
         end = time.monotonic() + delay
         while not (self.job.spec.when != "always" and self.supervisor.is_cancelled()):
             if time.monotonic() >= end:
@@ -169,16 +205,25 @@ class Step:
                     raise Interrupted("killed")
                 return True
             self._wait(None, min(end - time.monotonic(), 0.5))
-        self.write("no further attempt: the run was cancelled")
+        self.output.note("no further attempt: the run was cancelled")
         return False
 
-    def _kill(self, pid: int) -> None:
-        def beat() -> None:
+    def _kill(self, pid: int | None) -> None:
+        """All the job's processes. `pid` is the step itself, if it has not been waited for."""
+
+        def meanwhile() -> None:
+            self.output.copy()
             with suppress(Fenced):
                 self.supervisor.beat()
 
-        self.supervisor.kill_step(beat)
+        self.supervisor.kill_step(meanwhile)
         # A step that became another user can't be killed, and then it still counts as running.
-        while not os.waitpid(pid, os.WNOHANG)[0]:
-            beat()
-            signal.sigtimedwait([signal.SIGCHLD], 0.1)
+        while pid and not os.waitpid(pid, os.WNOHANG)[0]:
+            meanwhile()
+            signal.sigtimedwait((_CHILD, _OUTPUT), 0.1)
+
+
+def _failure(code: int) -> Outcome:
+    reason = f"exit {code}" if code > 0 else f"killed by signal {-code} ({signal.strsignal(-code)})"
+    code = code if code > 0 else 128 - code
+    return Outcome("fail", code, f"{reason}: {_LIKELY_CAUSES[code]}" if code in _LIKELY_CAUSES else reason)

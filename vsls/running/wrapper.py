@@ -14,23 +14,28 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from vsls.disk import markers
+from vsls.disk import markers, reserve
 from vsls.disk.chain import Chain
 from vsls.disk.drafts import Drafts
 from vsls.disk.environment import Environment
-from vsls.disk.files import NO_SPACE, close_quietly, sync_open_folder
+from vsls.disk.files import NO_SPACE, sync_open_folder
 from vsls.disk.liveness import Watch
 from vsls.disk.needs import Need
 from vsls.disk.processes import set_tag
 from vsls.disk.requests import Bell, Requests
-from vsls.errors import Fenced, VslsError
+from vsls.disk.view import View
+from vsls.errors import Fenced, VslsError, explain
 from vsls.model import Job, Run
 from vsls.pure.again import CANCELS
-from vsls.running.step import TERMINATED, Outcome, Step
+from vsls.pure.plan import KILL
+from vsls.running.output import Output
+from vsls.running.step import NO_PROCESS, TERMINATED, Crowded, Outcome, Step
 
-WITHDRAWN, RETURNED, LOCKED, TROUBLE, REFUSED, DIED = "withdrawn", "returned", "locked", "trouble", "refused", "died"
+# Why a job has no outcome. These pass by themselves,
+WITHDRAWN, RETURNED, LOCKED, FULL, CROWDED = "withdrawn", "returned", "locked", "full", "crowded"
+# these may, and this one does not.
+TROUBLE, DIED, REFUSED = "trouble", "died", "refused"
 _TERM = (int(signal.SIGTERM),)
-_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
 class Order(NamedTuple):
@@ -38,8 +43,15 @@ class Order(NamedTuple):
 
     needs: Sequence[tuple[Need, int]]  # each with the place that is likely free
     bell: Bell  # as it was before the markers that made the job ready
-    after_kill: bool  # `master_kill` came before this job, and so is not meant for it
+    spared: bool  # `master_kill` is not meant for it: that came first, or the job undoes another
     grace: float
+    attempts: int  # made before a shutdown
+
+    @classmethod
+    def for_job(cls, job: Job, view: View, needs: Sequence[tuple[Need, int]]) -> Order:
+        definitions = view.plan.definitions
+        spared = job.undoes is not None or bool(view.plan.marks.get("master", 0) & KILL)
+        return cls(needs, view.bell or (), spared, definitions.settings.grace, definitions.attempts.get(job.name, 0))
 
 
 class Reply(NamedTuple):
@@ -48,9 +60,28 @@ class Reply(NamedTuple):
     reason: str = ""
     duration: float = 0
 
+    @classmethod
+    def of_error(cls, job: str, error: Exception) -> Reply:
+        if isinstance(error, Crowded) or getattr(error, "errno", 0) in NO_PROCESS:
+            return cls(job, CROWDED, explain(error))
+        if isinstance(error, OSError):
+            return cls(job, FULL if error.errno in NO_SPACE else TROUBLE, explain(error))
+        return cls(job, REFUSED, explain(error))
+
+
+class Workplace(NamedTuple):
+    """What all the wrappers of a pool share."""
+
+    chain: Chain
+    run: Run
+    environment: Environment
+    lost_after: float
+    slurm_job: str = ""
+
 
 class Wrapper:
-    def __init__(self, chain: Chain, run: Run, environment: Environment, lost_after: float, slurm_job: str) -> None:
+    def __init__(self, workplace: Workplace) -> None:
+        chain, run, environment, lost_after, slurm_job = workplace
         self.chain = chain
         self.folder = chain.run(run.id)
         self.environment = environment
@@ -60,9 +91,13 @@ class Wrapper:
         self.dispatcher = os.getppid()
         self._status = os.open(chain.status, os.O_RDONLY | os.O_DIRECTORY)
         self._beating = [self.drafts]
-        self._log: int | None = None
+        self._output = Output(chain.files, self.folder)
         self._next_flush = time.monotonic() + 0.7
         self._serial = int.from_bytes(os.urandom(7), "big") << 6 | 1 << 62
+
+    def close(self) -> None:
+        self._output.close()
+        self.drafts.close()
 
     def take(self, job: Job, order: Order, while_waiting: Callable[[], float]) -> Reply:
         if signal.sigtimedwait(_TERM, 0):
@@ -98,8 +133,11 @@ class Wrapper:
 
     def _drafts_beside(self, need: Need, held: ExitStack) -> Drafts:
         lock = need.lock(self.chain, self.folder)
-        os.makedirs(os.path.dirname(need.folder), exist_ok=True)
-        lock.files.make_folder(need.folder)
+        missing = [need.folder]
+        while not os.path.isdir(parent := os.path.dirname(missing[-1])):
+            missing.append(parent)
+        for folder in reversed(missing):
+            lock.files.make_folder(folder)
         if os.path.islink(need.folder):
             raise VslsError("its folder is a symbolic link")
         lock.files.make_folder(lock.drafts_folder)
@@ -114,25 +152,28 @@ class Wrapper:
         claim = markers.content(drafts, f"owner: {drafts.name},{self._tag}\n{self._slurm_line}")
         if not drafts.publish(markers_of_job + "start", claim):
             return Reply(name, WITHDRAWN)
-        log = None
+        has_begun = False
         try:
-            if self._may_start():
-                sync_open_folder(self._status)
-                log = os.open(self.folder.log(name), _APPEND, 0o666)
+            if not self._may_start():
+                return Reply(name, WITHDRAWN)
+            sync_open_folder(self._status)
+            has_run_before = self._output.begin(name)
+            has_begun, began = True, time.monotonic()
+            kind, code, reason, attempts = outcome = self._run(has_run_before)
+        except Crowded:
+            has_begun = False
+            raise
         finally:
-            if log is None:
+            self._output.end()
+            if not has_begun:
                 self._insist(drafts.remove, markers_of_job + "start")
-        if log is None:
-            return Reply(name, WITHDRAWN)
-        began = time.monotonic()
-        try:
-            kind, code, reason, attempts = self._run(log)
-        finally:
-            close_quietly(log)
+        if reason == TERMINATED:
+            self._leave_to_master(outcome, claim)
+        if self._output.loss:
+            reason = "; ".join(filter(None, (reason, f"its log is incomplete: {self._output.loss}")))
         duration = time.monotonic() - began
-        details = (
-            "exit: 0\n" if code == 0 and not attempts else markers.lines(exit=code, reason=reason, attempts=attempts)
-        )
+        is_plain = code == 0 and not attempts and not reason
+        details = "exit: 0\n" if is_plain else markers.lines(exit=code, reason=reason, attempts=attempts)
         self._insist(
             drafts.publish, markers_of_job + kind, markers.content(drafts, f"duration: {duration:.3f}s\n{details}")
         )
@@ -160,22 +201,31 @@ class Wrapper:
                 return False
         return not shared or not set(names).isdisjoint(self.chain.files.listing(self.chain.status))
 
-    def _run(self, log: int) -> Outcome:
-        self._log, step = log, Step(self._job, self.environment, log, self)
-        if os.lseek(log, 0, os.SEEK_END) and not self._slurm_line:
-            step.write(f"run again at {markers.now_text()}")
-        try:
-            outcome = step.run()
-        finally:
-            self._log = None
-        if self._slurm_line and outcome.kind == "fail" and self._slurm_is_stopping_us(outcome):
-            raise Fenced  # the master asks Slurm why, and publishes that
+    def _run(self, has_run_before: bool) -> Outcome:
+        output = self._output
+        if has_run_before and not self._slurm_line:
+            output.note(f"run again at {markers.now_text()}")
+        outcome = Step(self._job, self.environment, output, self, self._order.attempts).run()
+        output.end_step()
+        # On a full disk the log waits for space, unless the job is to stop.
+        while not output.catch_up() and outcome.reason != TERMINATED and not self._is_stop_asked():
+            if signal.sigtimedwait(_TERM, min(self.beat(), 0.3)):
+                break
         return outcome
 
-    def _slurm_is_stopping_us(self, outcome: Outcome) -> bool:
-        # Slurm's TERM may reach the step a moment before it reaches us.
-        by_term = outcome.exit == 128 + signal.SIGTERM
-        return outcome.reason == TERMINATED or bool(signal.sigtimedwait(_TERM, 1 if by_term else 0))
+    def _leave_to_master(self, outcome: Outcome, claim: bytes) -> None:
+        """After TERM: end without an outcome if the job may yet run again, or if Slurm knows better why."""
+        spec, attempts = self._job.spec, outcome.attempts or 1
+        if self._slurm_line:
+            raise Fenced
+        if attempts <= spec.retries or spec.rerun_lost:
+            note = f"{self.folder.stopped}.{markers.parse(claim)['token']}"
+            with suppress(OSError):  # then it counts as lost
+                self.drafts.publish(note, markers.lines(attempts=attempts).encode(), durable=True)
+            raise Fenced
+
+    def _is_stop_asked(self) -> bool:
+        return self.is_cancelled() or self.is_killed(True)
 
     def _insist(self, action: Callable[..., object], *arguments: object) -> None:
         """An outcome is worth waiting for: for ever on a full disk, else as long as other hosts wait for us."""
@@ -188,6 +238,8 @@ class Wrapper:
                 deadline = deadline or time.monotonic() + self.drafts.owner.lost_after
                 if error.errno not in NO_SPACE and time.monotonic() > deadline:
                     raise Fenced from error
+                if error.errno in NO_SPACE and self._is_stop_asked() and reserve.draw_on(self.folder):
+                    continue
             time.sleep(min(self.beat(), 0.3))
 
     # What a running step asks of us.
@@ -198,13 +250,13 @@ class Wrapper:
             if now >= drafts.next_beat:
                 drafts.beat()
             wait = min(wait, drafts.next_beat - now)
-        if self.chain.files.shared and self._log is not None and now > self._next_flush:
+        if self.chain.files.shared and now > self._next_flush:
             self._next_flush = now + 0.7
-            close_quietly(os.dup(self._log))  # makes this client write back, for `log -f` on another host
+            self._output.flush()
         return max(wait, 0)
 
     def is_killed(self, poked: bool) -> bool:
-        kills = [f"{self._job.name}_kill", *([] if self._order.after_kill else ["master_kill"])]
+        kills = [f"{self._job.name}_kill", *([] if self._order.spared else ["master_kill"])]
         with suppress(OSError):
             return self._finds(kills, surely=poked or os.getppid() != self.dispatcher)
         return False

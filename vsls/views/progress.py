@@ -13,7 +13,7 @@ from vsls.disk import markers, runs
 from vsls.disk.chain import Chain
 from vsls.disk.history import History
 from vsls.disk.liveness import Watch
-from vsls.model import Run
+from vsls.model import Run, verdict
 from vsls.pure.plan import FAILURES, Plan, State
 from vsls.pure.text import printable, show_duration, some_of
 from vsls.running.listener import Listener
@@ -68,8 +68,9 @@ class Progress(Listener):
         if result == "ok":
             if self._plan and (unstarted := self._plan.named(State.STOPPED)):
                 self._add(f"not started, as end_after was reached: {some_of(unstarted, 10)}")
+            rest = "" if run.whole else "; the jobs that were not left out are ok"
             after = f" after {took(time.monotonic() - self._began)}" if self._saw_all else ""
-            self._add(f"run {run.id}: {painted(result, self._colour)}{after}")
+            self._add(f"run {run.id}: {painted(verdict(result, run.whole), self._colour)}{after}{rest}")
         else:
             self._add()
             self._write_all(1)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from vsls.disk.observe import Observation
+from vsls.model import Entry, verdict
 from vsls.pure.plan import Plan, State
 from vsls.pure.reasons import public_state
 from vsls.pure.text import printable, some_of
@@ -32,13 +33,15 @@ def tally(counts: Mapping[str, int]) -> str:
 
 def headline(seen: Observation, colour: bool) -> list[str]:
     run, elapsed = seen.run, took(seen.elapsed())
-    line = f"run {run.id}: {painted(seen.result, colour)}"
+    line = f"run {run.id}: {painted(verdict(seen.result, run.whole), colour)}"
     if seen.result == "running":
         line += f" for {elapsed}" * bool(elapsed) + f" on {seen.master.get('host', run.host)}"
         line += ", cancelling" if seen.plan.cancelled else ", held" if "master_hold" in seen.state.markers else ""
     elif elapsed:
         line += f" after {elapsed}"
     lines = [f"{line} ({tally(state_counts(seen.plan)) or 'no jobs'})"]
+    if not run.whole and seen.plan.definitions.left_out:
+        lines.append(f"a partial run: --only or --skip left out {some_of(seen.plan.definitions.left_out)}")
     if run.on_schedule:
         lines.append(f"window {short_time(run.window_start)} to {short_time(run.window_end)}")
     return lines
@@ -102,6 +105,17 @@ def advice(seen: Observation, command: str) -> list[str]:
     return lines
 
 
+def last_night(entry: Entry | None, command: str, colour: bool) -> list[str]:
+    """A whole run that went wrong stays in sight behind a partial one, or one for an earlier window."""
+    if not entry or entry.result == "ok":
+        return []
+    failed = f" ({printable(some_of(entry.failed))})" if entry.failed else ""
+    return [
+        f"the last whole run, {entry.run} for {entry.date}: {painted(entry.result, colour)}{failed}",
+        f"To see it: {command} status --run {entry.run}",
+    ]
+
+
 def outlook(next_time: str, holds: Collection[str], broken: bool, unsent: Sequence[Mapping[str, str]]) -> list[str]:
     lines = [f"next run: {next_time}"] if next_time else []
     if holds:
@@ -119,6 +133,7 @@ def as_json(seen: Observation, chosen: Sequence[int] | None) -> dict[str, Any]:
     return {
         "run": run.id,
         "state": seen.result,
+        "whole": run.whole,
         "host": seen.master.get("host", run.host),
         "began": run.time,
         "duration": seen.elapsed(),

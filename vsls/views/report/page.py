@@ -11,7 +11,7 @@ from vsls.disk.history import past_outcome
 from vsls.disk.logs import last_lines
 from vsls.disk.markers import now_text
 from vsls.disk.observe import Observation
-from vsls.model import Entry, JobReport
+from vsls.model import Entry, JobReport, verdict
 from vsls.pure.text import printable, shorten
 from vsls.views.report import diagram, timeline
 from vsls.views.report.style import STYLE
@@ -26,6 +26,7 @@ def render(seen: Observation, earlier: Sequence[Entry]) -> str:
     """`earlier` are the runs to compare durations with, oldest first."""
     reports = {at: seen.report(at) for at, job in enumerate(seen.plan.jobs) if job.table}
     name, run = _text(os.path.basename(seen.chain.root)), seen.run
+    result = verdict(seen.result, run.whole)
     facts = {
         "Run": run.id,
         "Began": f"{short_time(run.time)} {run.time[23:]}",
@@ -49,8 +50,8 @@ def render(seen: Observation, earlier: Sequence[Entry]) -> str:
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{name}: {seen.result}</title><style>{STYLE}</style></head><body>
-<header><h1>{name} {_badge(seen.result)}</h1><dl>{listed}</dl><div class="meter">{meter}</div><p>{legend}</p></header>
+<title>{name}: {result}</title><style>{STYLE}</style></head><body>
+<header><h1>{name} {_badge(result)}</h1><dl>{listed}</dl><div class="meter">{meter}</div><p>{legend}</p></header>
 {body}
 <footer>Written by vsls {__version__} at {short_time(now_text())}</footer></body></html>
 """

@@ -6,7 +6,7 @@ STYLE = """
 @media(prefers-color-scheme:dark){:root{--page:#11151c;--card:#1a202a;--text:#e4e8ef;--soft:#9aa5b6;--line:#2e3746;
 --green:#4cc483;--red:#ff7570;--blue:#66a8ff;--amber:#e3b04b;--grey:#929daf;--purple:#c88df2}}
 .done,.ok{--c:var(--green)}.failed,.timeout,.interrupted{--c:var(--red)}.lost{--c:var(--purple)}
-.running,.queued{--c:var(--blue)}.blocked,.held,.cancelled{--c:var(--amber)}.waiting,.skipped{--c:var(--grey)}
+.running,.queued{--c:var(--blue)}.blocked,.held,.cancelled,.partial{--c:var(--amber)}.waiting,.skipped{--c:var(--grey)}
 *{box-sizing:border-box}
 body{margin:0 auto;padding:20px;max-width:1120px;background:var(--page);color:var(--text);
 font:14px/1.45 system-ui,-apple-system,"Segoe UI",Roboto,"DejaVu Sans",sans-serif}

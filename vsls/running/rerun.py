@@ -1,0 +1,166 @@
+"""`resume` and `rerun`: store the definitions anew, ask for jobs again, and lead the run if nobody else does."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from vsls.disk import definitions, markers, runs, snapshot
+from vsls.disk.chain import Chain
+from vsls.disk.drafts import Drafts
+from vsls.disk.liveness import Watch
+from vsls.disk.requests import Requests
+from vsls.disk.runs import RunState
+from vsls.disk.sources import read_sources
+from vsls.disk.tables import Tables
+from vsls.errors import Busy, Fenced
+from vsls.model import Definitions
+from vsls.pure import again, edits
+from vsls.pure.again import Request
+from vsls.pure.graph import select
+from vsls.pure.plan import Plan
+from vsls.pure.text import epoch_of, some_of
+from vsls.running import launch, lifecycle
+from vsls.running.listener import Listener
+from vsls.running.mastery import Mastery
+from vsls.running.signals import signals
+
+
+def run_again(chain: Chain, named: Sequence[str], alone: bool, listener: Listener) -> str | None:
+    """`rerun`, or `resume` if no job is named. None if a live master took the request."""
+    tables = Tables(read_sources(chain))
+    if not runs.current(chain):
+        raise Busy("there is no run to go on with; `vsls start` begins one")
+    with Mastery(chain, tables.settings.lost_after) as mastery:
+        rerun = _Rerun(mastery, tables, named, alone, listener)
+        if not named:
+            try:
+                mastery.take(patient=listener)
+            except Busy as error:
+                raise Busy(f"{error}; in a live run, `vsls rerun JOB` runs a job again") from None
+        elif not mastery.try_to_take() and not rerun.takes_ended_run():
+            return rerun.in_live_run()
+        return rerun.as_master()
+
+
+class _Rerun:
+    def __init__(self, mastery: Mastery, tables: Tables, named: Sequence[str], alone: bool, listener: Listener) -> None:
+        self.mastery, self.chain, self.tables, self.listener = mastery, mastery.chain, tables, listener
+        self.named, self.alone = named, alone
+
+    def takes_ended_run(self) -> bool:
+        """False if the run is live, perhaps because another `rerun` has just opened it."""
+        state = self._current()
+        try:
+            if state.result:
+                self.mastery.take(patient=self.listener)
+        except Busy:
+            if (now := self._current()).result or now.run.id != state.run.id:
+                raise
+            return False
+        return bool(state.result)
+
+    def as_master(self) -> str:
+        state = self._current()
+        choice = _, built, request = self._choose(state)
+        if state.result == "ok" and not request.jobs and not Plan(built, set(state.markers) - again.CANCELS).unsettled:
+            self.listener.notice(f"run {state.run.id} ended ok: there is nothing to resume")
+            return state.result
+        signals()
+        lifecycle.open_folders(self.mastery, state.run)
+        self._ask(self.mastery.drafts, state, choice)
+        return launch.go_on(self.mastery, state, self.listener, "resumed")
+
+    def in_live_run(self) -> str | None:
+        state = self._current()
+        if _is_cancelled(state):
+            raise Busy(f"run {state.run.id} is being cancelled; rerun once it has ended")
+        choice = self._choose(state)
+        with Drafts(self.chain.files, self.chain.run(state.run.id).drafts, self.tables.settings.lost_after) as drafts:
+            name, request = self._ask(drafts, state, choice)
+        running = self._await_master(state, name, request)
+        if running is not None:
+            once = f", once {some_of(running)} {'has' if len(running) == 1 else 'have'} ended" if running else ""
+            hint = f"; `vsls kill {running[0]}` ends it now" if running else ""
+            self.listener.notice(f"the live run will run {', '.join(self.named)} again{once}{hint}")
+            return None
+        if _is_cancelled(state := self._current()):  # the cancel came after our request, and holds
+            return state.result or launch.carry_on(self.mastery, state, self.listener)
+        return launch.go_on(self.mastery, state, self.listener, "resumed")
+
+    def _await_master(self, state: RunState, name: str, request: Request) -> list[str] | None:
+        """The running jobs that the request waits for. None if the master went away and the lock is now ours."""
+        mastery, requests = self.mastery, Requests(self.chain, state.run.id)
+        while name in (bell := requests.bell() or ()):
+            if mastery.try_to_take():
+                if self._current().run.id == state.run.id:
+                    return None
+                break
+            holder = markers.owner_in(mastery.lock.holder(mastery.watch) or {})
+            answers = holder and (holder.is_here or holder.name in mastery.watch.heard_from)
+            if answers and (running := sorted(set(request.jobs).intersection(self._current().running_jobs()))):
+                # Else they may be running again already.
+                return running if name in (requests.bell() or ()) else []
+            time.sleep(0.1 if self.chain.files.shared else 0.02)
+        if not bell or name in bell:
+            raise Fenced
+        return []
+
+    def _ask(self, drafts: Drafts, state: RunState, choice: tuple[int, Definitions, Request]) -> tuple[str, Request]:
+        """If the master or another `rerun` has stored something meanwhile, the choice is made anew from that."""
+        self.mastery.alerts.use(self.mastery.drafts, self.tables)
+        after, built, request = choice
+        while not snapshot.save(self.chain, drafts, state.run, built, self.tables.sources.mode, after):
+            if (now := self._current()).run.id != state.run.id:
+                raise Fenced
+            after, built, more = self._choose(now)
+            request = Request.merged([request, more])
+        return Requests(self.chain, state.run.id).ask_again(drafts, request), request
+
+    def _choose(self, state: RunState) -> tuple[int, Definitions, Request]:
+        """The snapshot's generation, the definitions read anew, and the jobs to run again."""
+        chain, environment = self.chain, launch.environment_of(self.chain, state.run)
+        generation, kept = snapshot.record_of(chain, state.run.id).generation(), snapshot.load(chain, state.run.id)
+        if not kept:
+            launch.refuse_if_partial(chain, state.run)
+        earlier = kept.definitions if kept else Definitions(())
+        built = edits.carried_over(earlier, definitions.build(self.tables, environment, earlier))
+        picked = select(built.jobs, self.named)
+        self._refuse_if_dropped_jobs_live(state, built)
+        was_cancelled = _is_cancelled(state)
+        built = built._replace(
+            left_out=sorted(set(built.left_out).difference(built.jobs[at].name for at in picked)),
+            asked_again=() if was_cancelled and picked else built.asked_again,
+            only_asked=bool(picked) and (was_cancelled or built.only_asked),
+        )
+        plan = Plan(built, set(state.markers) - again.CANCELS)
+        stale = edits.older_than_new_parents(earlier, plan, partial(self._moment_of, state)) if kept else ()
+        is_by_hand = partial(markers.is_by_hand, chain.files, state.folder)
+        built, request = again.choose(plan, picked, self.alone, stale, is_by_hand)
+        if picked:
+            again.refuse_if_blocked(plan, built, state.markers, request, picked)
+        return generation, built, request
+
+    def _refuse_if_dropped_jobs_live(self, state: RunState, built: Definitions) -> None:
+        if gone := set(state.running_jobs()).difference(job.name for job in built.jobs):
+            with Watch(self.chain) as watch:
+                if live := sorted(gone.intersection(runs.live_jobs(self.chain, state, watch))):
+                    raise Busy(f"{some_of(live)} still runs but is no longer in jobs/; let it end, or `vsls kill` it")
+
+    def _moment_of(self, state: RunState, marker: str) -> edits.Moments:
+        fields = markers.read(self.chain.files, state.folder, marker) if marker in state.markers else {}
+        moment = epoch_of(fields.get("time", ""))
+        return {fields.get("host", ""): moment} if moment else {}
+
+    def _current(self) -> RunState:
+        state = runs.current(self.chain)
+        if not state:
+            raise Busy("another vsls is starting a new run")
+        return state
+
+
+def _is_cancelled(state: RunState) -> bool:
+    return state.result in ("cancelled", "timeout") or (
+        not state.result and not again.CANCELS.isdisjoint(state.markers)
+    )
