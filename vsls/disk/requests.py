@@ -60,7 +60,8 @@ class Requests:
         for name in bell or ():
             if name.startswith(_AGAIN):
                 value = records.decode(path := f"{self._folder}/{name}", self._files.read(path))
-                found[name] = Request(value.get("jobs", ()), value.get("alone", value.get("jobs", ())))
+                jobs: list[str] = value.get("jobs", [])
+                found[name] = Request(jobs, value.get("alone", jobs))
         return found
 
     def remove(self, drafts: Drafts, names: Iterable[str]) -> None:
