@@ -1,4 +1,4 @@
-"""Each page is run as one script: its sh blocks as they are, its TOML blocks as the files that they name."""
+"""The manual and the examples work as written. in_labs/test_slurm.py runs the pages that use Slurm on a real one."""
 
 import os
 import re
@@ -8,40 +8,10 @@ from itertools import chain as concatenated
 
 import pytest
 
-from tests.support import ROOT, Process
+from tests.pages import PAGES, run_page
+from tests.support import ROOT
 from vsls.cli.commands import COMMANDS
 from vsls.pure.keys import JOB_KEYS, MASTER_KEYS, NOTIFIER_KEYS
-
-PAGES = sorted(str(path.relative_to(ROOT)) for path in [*ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
-# The other host is this one, and Slurm runs a job at once. The labs test the real ones.
-STAND_INS = {
-    "ssh": 'shift; exec "$@"',
-    "sbatch": "SLURM_JOB_ID=1 sh >/dev/null; echo 1",
-    "squeue": "",
-}
-
-
-def script_of(page):
-    script = ["set -ex"]
-    for language, block in re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", (ROOT / page).read_text()):
-        if language == "toml":
-            script += [f"cat >{block.split()[1]} <<'END'\n{block}END", "vsls graph"]
-        elif language == "crontab":
-            script.append(block.split(None, 5)[5].replace("/srv/nightly", "."))
-        else:
-            assert language == "sh"
-            script.append(block)
-    return "\n".join(script)
-
-
-def run_page(chain, page):
-    for name, script in STAND_INS.items():
-        chain.write(chain.scratch / f"bin/{name}", f"#!/bin/sh\n{script}\n")
-        (chain.scratch / f"bin/{name}").chmod(0o755)
-    environment = {**chain.environment, "PATH": f"{chain.scratch}/bin:{chain.environment['PATH']}"}
-    process = Process(["bash", "-c", script_of(page)], chain.scratch / "out", cwd=chain.root, env=environment)
-    process.wait(600)
-    return process.ends()
 
 
 @pytest.mark.parametrize(

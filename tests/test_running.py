@@ -152,6 +152,28 @@ def test_holds_make_the_run_wait_and_stay_from_run_to_run(chain):
     assert 'did you mean "a"' in chain.run("hold", "aa", code=2)
 
 
+@pytest.mark.parametrize(
+    ("held", "released", "left"),
+    [
+        ("load", "*", []),
+        ("load", "load.*", []),
+        ("load.a", "LOAD", []),
+        ("*", "lo*", ["other"]),
+        ("load", "load.a", ["load.b"]),
+    ],
+)
+def test_release_frees_what_it_names_however_that_was_held(chain, held, released, left):
+    chain.define('[load] | NOTE | each = ["a", "b"] | [other] | NOTE').run("hold", held)
+    chain.run("release", released)
+    assert sorted(chain.markers()) == [f"{name}_hold" for name in left]
+
+
+def test_a_glob_holds_the_items_that_the_next_run_finds(chain):
+    chain.define('[load] | NOTE | each_file = "in/*"').write("in/a")
+    chain.run("start"), chain.run("hold", "*"), chain.write("in/b"), chain.run("start", "-d")
+    assert chain.states() == {"load.a": "held", "load.b": "held"}
+
+
 def test_ctrl_c_cancels_and_a_second_one_kills(chain):
     chain.define('[a] | GATE | [b] | NOTE | after = "a"')
     master, terminal = on_terminal(chain, "start")

@@ -152,6 +152,69 @@ def test_a_clock_set_back_or_pruned_history_never_makes_a_timedue_again(chain):
     assert days(chain) == ["01-02", "01-03", "01-04"]
 
 
+@pytest.mark.parametrize("ahead", ["2031-01-03T12:00", "2030-01-06T12:00"])
+@pytest.mark.parametrize("is_first_tick", [False, True])
+def test_after_one_tick_with_the_clock_ahead_times_fire_as_they_fall_due_and_none_twice(chain, ahead, is_first_tick):
+    if is_first_tick:
+        chain.define(f'[master] | schedule = "daily 06:00" | first = "now" | {WINDOWS}')
+    else:
+        tick(scheduled(chain), "01-02T06:00")
+    chain.run("tick", now=f"{ahead}+00:00")
+    for time in ("01-02T13:00", *(f"01-0{day}T06:0{minute}" for day in range(3, 9) for minute in (0, 1))):
+        tick(chain, time)
+    nights = [line.split() for line in chain.lines()[2 - is_first_tick :]]
+    expected = [f"2030-01-0{day}" for day in range(3, 9) if ahead[:10] != f"2030-01-0{day}"]
+    assert [date for date, *_ in nights] == expected
+    # The early run can't have seen its window's data, so the next one reaches back over it.
+    assert [since[6:16] for *_, since in nights] == ["" if is_first_tick else "2030-01-02", *expected[:-1]]
+    assert "missed" not in chain.run("history")
+
+
+def test_a_clock_that_was_ahead_silences_neither_throttled_alerts_nor_digests(chain):
+    notifiers = (
+        '[notify.x] | on = "fail" | throttle = "@hourly" | run = "echo >>alerts" | '
+        '[notify.y] | schedule = "daily 05:00" | run = "echo $VSLS_WINDOW_END >>digests" | [a] | run = "false"'
+    )
+    scheduled(chain, jobs=notifiers).run("tick", now="2031-01-03T12:00+00:00", code=1)
+    chain.is_quiet()
+    for time in ("01-02T06:00", "01-03T06:00"):
+        tick(chain, time, code=1), chain.is_quiet()
+    assert len(chain.lines("alerts")) == 3
+    assert [line[:10] for line in chain.lines("digests")] == ["2031-01-03", "2030-01-02", "2030-01-03"]
+
+
+def test_a_clock_that_was_behind_for_one_tick_makes_nothing_due(chain):
+    tick(scheduled(chain, 'catchup = "all"'), "01-02T06:00")
+    chain.run("tick", now="2020-01-01T12:00+00:00")
+    tick(chain, "01-03T06:00")
+    assert days(chain) == ["01-02", "01-03"]
+
+
+@pytest.mark.parametrize("words", [["--only", "check"], ["--date", "2030-01-01"]])
+def test_a_partial_run_or_one_for_an_earlier_date_does_not_hide_a_failed_night(chain, words):
+    notifier = '[notify.x] | on = ["ok", "recover", "fail"] | run = "echo $VSLS_EVENT >>events"'
+    scheduled(chain, jobs=f"{WINDOWS} | [check] | {notifier}").write("broken")
+    tick(chain, "01-02T06:00", code=1)
+    (chain / "broken").unlink()
+    is_partial = "--only" in words
+    assert (": partial" in chain.run("start", *words, now=at("01-02T09:00"))) == is_partial
+    chain.is_quiet()
+    shown, status = chain.run("status"), chain.status()
+    assert (": partial" in shown, status["whole"]) == (is_partial, not is_partial)
+    assert "for 2030-01-02: failed (a)" in shown
+    assert status["last_whole"]["result"] == "failed"
+    chain.run("start", now=at("01-02T10:00"))
+    chain.is_quiet()
+    assert chain.lines("events") == ["fail", *["ok"] * (not is_partial), "recover"]
+    assert "last whole run" not in chain.run("status")
+
+
+def test_wait_for_a_date_does_not_take_a_run_that_was_made_ahead_of_it(chain):
+    scheduled(chain).run("start", "--date", "2030-01-02", now=at("01-01T13:00"))
+    chain.run("wait", "--date", "2030-01-02", now=at("01-01T13:01"))
+    chain.run("wait", "--date", "2030-01-02", "--timeout", 0, now=at("01-02T06:00"), code=4)
+
+
 def test_a_run_that_outlasts_the_next_timedelays_it(chain):
     first = scheduled(chain, jobs="[a] | GATE").spawn("tick", now=at("01-02T06:00"))
     chain.began("a")

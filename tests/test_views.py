@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -176,3 +177,12 @@ def test_a_command_imports_only_what_it_uses(chain, command, absent):
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "vsls.disk.chain" in imported
     assert not imported & set(absent.split())
+
+
+@pytest.mark.parametrize(("pattern", "count"), [("load", 2), ("LOAD", 2), ("load.*", 2), ("lo*", 2), ("load.a b", 1)])
+def test_the_history_of_a_job_has_the_items_that_only_earlier_runs_had(chain, pattern, count):
+    chain.define("""[load] | each_file = "in/*" | run = 'rm "$VSLS_FILE"' | [other]""")
+    for item in ("a b", "c"):
+        chain.write(f"in/{item}"), chain.run("start")
+    rows = json.loads(chain.run("history", pattern, "--json"))
+    assert [row["job"][:6] for row in rows] == ["load.a", "load.c"][:count]

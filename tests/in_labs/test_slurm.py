@@ -1,12 +1,15 @@
 """Run inside the slurm lab."""
 
+import os
 import shutil
 import subprocess
 
 import pytest
 
+from tests.episodes.operator import Operator
+from tests.pages import PAGES, SSH, run_page
 from tests.rules import needs_rule
-from tests.support import ROOT, kill, until
+from tests.support import ROOT, kill, most_at_once, until
 
 PENDING = 'slurm = "--begin=now+1hour"'
 
@@ -34,11 +37,31 @@ def shadow(chain, program, script):
 
 def test_the_cluster_example_runs_on_slurm(chain):
     shutil.copytree(ROOT / "examples/cluster", chain.root, dirs_exist_ok=True)
-    shutil.copy(chain / "slurm.toml", chain / "jobs")
-    chain.run("start")
+    run_page(chain, "examples/cluster/README.md", SSH)
     assert len(chain.lines("work/gc.tsv")) == 4
     assert "slurm" in chain.marker("count.a1_start")
     assert "slurm" not in chain.marker("merge_start")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "\nslurm = " in (ROOT / page).read_text()])
+def test_a_page_of_the_manual_works_on_slurm(chain, page):
+    chain.run("init")
+    run_page(chain, page, SSH)
+    assert any("slurm" in chain.marker(name) for name in chain.markers() if name.endswith("_start"))
+
+
+@pytest.mark.parametrize(("key", "most"), [("parallel = 1", 1), ("parallel = 2", 2), ('lock = ["db", "./db"]', 1)])
+def test_slurm_jobs_that_share_places_or_locks_with_each_other_and_local_ones_all_run(chain, key, most):
+    local = f" | [local] | NOTE | {key}" * ("lock" in key)
+    chain.define(f'[a] | NOTE | each = "1..4" | slurm = true | {key}{local}').run("start")
+    assert len(chain.begun()) == 4 + bool(local)
+    assert most_at_once(chain.lines()) <= most
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("VSLS_TEST_EPISODES", 3))))
+def test_a_random_operator_breaks_no_promise(chain, tmp_path, seed):
+    Operator(seed, [chain], tmp_path, slurm=True).play()
+    assert not queue()
 
 
 @pytest.mark.parametrize("folder", ["odd %j 'name'", "back\\slash %j"])

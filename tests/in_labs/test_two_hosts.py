@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.episodes.operator import Operator
 from tests.rules import needs_rule
 from tests.support import kill, most_at_once, until
 
@@ -113,6 +114,20 @@ def test_a_run_is_steered_and_followed_from_the_other_host(hosts):
     b.run("release", "two")
     master.ends(), waiter.ends()
     assert sorted(a.begun()) == ["one", "stuck", "stuck", "two"]
+
+
+def test_a_marker_that_the_other_host_has_removed_can_be_published_again_at_once(hosts):
+    a, b = hosts
+    a.define('[a] | wait_for = "never"').run("start", "-d")
+    for _ in range(2):
+        b.run("cancel"), b.run("cancel")
+        a.run("wait", code=3)
+        a.run("resume", "-d")
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("VSLS_TEST_EPISODES", 1 if LAB == "nfs" else 3))))
+def test_a_random_operator_on_both_hosts_breaks_no_promise(hosts, seed):
+    Operator(seed, hosts, hosts[0].side, "lost_after = 15").play()
 
 
 def test_status_works_for_a_user_who_may_only_read(hosts):

@@ -10,7 +10,7 @@ from vsls.disk.chain import RunFolder
 from vsls.disk.drafts import Drafts
 from vsls.disk.files import NO_SPACE, Files
 
-_PARTS, _PART_SIZE = 4, 16384  # several files, since it may be the number of files that has run out
+_PARTS, _PART_SIZE = 8, 8192  # several files, since it may be the number of files that has run out
 
 
 def set_aside(files: Files, run: RunFolder) -> None:

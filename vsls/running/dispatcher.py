@@ -360,7 +360,7 @@ class Dispatcher:
         if error.errno not in (*NO_SPACE, *NO_PROCESS) and time.monotonic() - self._troubled_since >= patience:
             raise error
         self._make_room(error.errno in NO_SPACE, error.errno in NO_PROCESS)
-        self.warn(explain(error))
+        self.warn("cannot start a process: " * (error.errno in NO_PROCESS) + explain(error))
         self.follow_anew()
         self.signals.wait(0.5)
         self._unheard += self.pool.wait(0)

@@ -1,0 +1,108 @@
+"""What the last release stored opens whole. The release is taken from git, and makes the state itself."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, call, kill, require, until
+
+RELEASES = {1: "dd624cd"}  # by format
+NIGHTLY = (
+    '[master] | schedule = "daily 06:00" | [notify.x] | on = ["fail", "recover"] | run = "[ -e up ] && cat >>told" | '
+    '[stop] | NOTE | [load] | GATE | each = ["eu", "us"] | after = "stop" | lock = "db" | '
+    '[restart] | NOTE | after = "load" | undoes = "stop" | '
+    "[report] | after = 'restart' | run = 'echo $VSLS_DATE ${P:-} ${VSLS_SINCE%T*} >>reports'"
+)
+
+
+@pytest.fixture(scope="session", params=RELEASES.values())
+def release(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", request.param, "vsls"], cwd=ROOT, capture_output=True)
+    require(archive.returncode == 0, "the git history")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    return str(folder)
+
+
+@pytest.fixture
+def old(chain, release):
+    """Runs a command of the release, at a time of January 2030."""
+
+    def spawn(*words, at="01T12:00"):
+        return chain.spawn(*words, env={"PYTHONPATH": release}, now=f"2030-01-{at}+00:00")
+
+    where = call(sys.executable, "-c", "import vsls; print(vsls.__file__)", env={"PYTHONPATH": release}, cwd="/")
+    assert where.startswith(release)
+    chain.define(NIGHTLY)
+    spawn("tick").ends()
+    return spawn
+
+
+def tick(chain, at, code=0):
+    return chain.run("tick", now=f"2030-01-{at}+00:00", code=code)
+
+
+def test_runs_history_and_unsent_messages_open_and_go_on(chain, old):
+    chain.open()
+    old("tick", at="02T06:00").ends()
+    old("tick", at="04T06:00").ends()
+    chain.write("fail/load.us")
+    old("start", "P=kept", at="05T06:10").ends(1)
+    chain.is_quiet()
+    first = chain.history()[0]["run"]
+    for words in (["history"], ["history", "load"], ["status"], ["status", "--run", first]):
+        before = json.loads(old(*words, "--json", at="05T07:00").ends())
+        after = json.loads(chain.run(*words, "--json", now="2030-01-05T07:00+00:00"))
+        assert before == (after if isinstance(after, list) else {key: after[key] for key in before})
+    assert "load.us failed" in chain.status()["unsent"][0]["subject"]
+    assert "load.eu" in chain.run("report", "--run", first)
+
+    (chain / "fail/load.us").unlink(), (chain / "ledger").unlink(), chain.write("up")
+    chain.run("resume", now="2030-01-05T07:00+00:00")
+    assert chain.begun() == ["stop", "load.us", "restart"]
+    assert tick(chain, "05T08:00") == ""
+    tick(chain, "06T06:00")
+    assert chain.lines("reports")[2:] == ["2030-01-05 kept 2030-01-04", "2030-01-06 2030-01-05"]
+    assert [entry["result"] for entry in chain.history()] == ["ok", "missed", "ok", "ok", "ok"]
+    chain.is_quiet()
+    told = "\n".join(chain.lines("told"))
+    assert (told.count("run " + chain.history()[3]["run"] + ", log"), told.count("recovered")) == (1, 1)
+
+
+@pytest.mark.parametrize("command", ["tick", "resume"])
+def test_a_live_run_is_adopted_with_its_running_job(chain, old, command):
+    master = old("start", "P=kept", at="02T06:10")
+    chain.began("load.eu")
+    assert chain.states()["load.eu"] == "running"
+    kill(master.pid)
+    successor = chain.spawn(command, now="2030-01-02T06:20+00:00")
+    until(lambda: successor.text)
+    chain.open()
+    successor.ends()
+    assert chain.lines()[2:6] == ["begin load.eu", "end load.eu", "begin load.us", "end load.us"]
+    assert chain.lines("reports") == ["2030-01-02 kept"]
+
+
+def test_the_releases_live_master_can_be_steered(chain, old):
+    master = old("start", at="02T06:10")
+    chain.began("load.eu")
+    chain.run("kill", "load.eu")
+    chain.began("load.us")
+    chain.run("rerun", "load.eu")
+    chain.open()
+    master.ends()
+    assert chain.begun() == ["stop", "load.eu", "load.us", "load.eu", "restart"]
+
+
+def test_a_rerun_that_the_release_began_alone_stays_alone(chain, old):
+    chain.open()
+    old("start", at="02T06:10").ends()
+    old("hold", "load.eu").ends()
+    master = old("rerun", "load.eu", "--alone", at="02T06:20")
+    until(lambda: chain.begun().count("stop") == 2 and "stop_end" in chain.markers())
+    kill(master.pid)
+    chain.run("release", "load.eu")
+    tick(chain, "02T06:30")
+    assert (chain.begun()[4:], len(chain.lines("reports"))) == (["stop", "load.eu", "restart"], 1)
