@@ -23,6 +23,14 @@ def random_definitions(rng, ends=True):
     return Definitions(jobs, end_after=rng.sample(range(len(jobs)), rng.choice([0, 0, 1, 2]) * ends))
 
 
+def ancestors(jobs):
+    """Of each job, itself included."""
+    above = []
+    for at, job in enumerate(jobs):
+        above.append({at}.union(*(above[parent] for parent in job.parents)))
+    return above
+
+
 def names_in(definitions):
     return [job.name for job in definitions.jobs if job.table]
 
@@ -78,8 +86,20 @@ class Model:
         else:
             outcome = "fail" if what in self.failing else "end"
             self.markers.add(f"{what}_{ {State.READY: 'start', State.TO_SKIP: 'skip'}.get(move, outcome) }")
-            self.begun += [what] * (move == State.READY)
+            if move == State.READY:
+                self.check_that_nothing_is_undone_yet(plan, plan.position[what])
+                self.begun.append(what)
         return True
+
+    def check_that_nothing_is_undone_yet(self, plan, starting):
+        jobs, last = plan.jobs, {name: at for at, name in enumerate(self.begun)}
+        above = ancestors(jobs)
+        for at, undo in enumerate(jobs):
+            if undo.undoes is not None and starting in above[at] - {at} and undo.name in last:
+                for done in set(plan.members([undo.undoes])) & (above[starting] - {starting}):
+                    assert plan.states[done] != State.DONE or last[jobs[done].name] > last[undo.name], jobs[
+                        starting
+                    ].name
 
     def steps(self, most):
         return all(self.step() for _ in range(most))
@@ -135,9 +155,7 @@ def test_a_rerun_starts_its_descendants_and_their_pairs_and_nothing_else(seed):
         jobs, model.failing = model.definitions.jobs, set()
         model.steps(2000)
         plan, model.begun = model.plan(), []
-        above = []
-        for at, job in enumerate(jobs):
-            above.append({at}.union(*(above[parent] for parent in job.parents)))
+        above = ancestors(jobs)
         ran = {at for at, state in enumerate(plan.states) if state == State.DONE}
         picked, alone = rng.choice(sorted(ran)), rng.random() < 0.5
         expected = {picked} if alone else {at for at in range(len(jobs)) if picked in above[at] and jobs[at].table}

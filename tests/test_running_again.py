@@ -144,6 +144,19 @@ def test_jobs_that_are_freed_while_there_is_no_master_are_cleaned_up_after(chain
     assert sorted(set(begun()) - {"slow"}) == ["mount", "tidy", "umount", "work"]
 
 
+def test_work_that_is_freed_after_an_undo_that_failed_gets_its_pair_again(chain):
+    chain.define(
+        '[mount] | NOTE | [prep] | NOTE | [work] | NOTE | after = ["mount", "prep"] | '
+        '[umount] | NOTE | after = "work" | undoes = "mount"'
+    )
+    chain.write("fail/prep"), chain.write("fail/umount")
+    chain.run("start", code=1)
+    chain.write("status/prep_end"), (chain / "fail/umount").unlink()
+    begun = since_now(chain)
+    chain.run("resume")
+    assert begun() == ["mount", "work", "umount"]
+
+
 def test_a_lost_job_that_a_cancel_keeps_from_running_again_is_still_undone(chain):
     chain.define('[mount] | GATE | rerun_lost = true | [umount] | NOTE | undoes = "mount"').spawn("start")
     chain.began("mount")

@@ -37,6 +37,16 @@ def test_after_a_shutdown_the_next_tick_carries_on_with_retries_and_rerun_lost(c
     until(lambda: any("plain failed" in line and "SIGTERM" in line for line in chain.lines("told")))
 
 
+def test_a_job_whose_wrapper_alone_got_term_gets_its_slot_back(chain):
+    master = chain.define(f"[master] | slots = 1 | [a] | {NOTE_ATTEMPT} | retries = 1").spawn("start")
+    chain.began("a")
+    kill(chain.marker("a_start")["pid"], signal.SIGTERM)
+    until(lambda: len(chain.begun()) == 2)
+    chain.open()
+    master.ends()
+    assert chain.lines("attempts") == ["1", "2"]
+
+
 def test_shutdowns_use_up_the_retries(chain):
     chain.define(f"{NIGHTLY}[a] | {NOTE_ATTEMPT} | retries = 1")
     for times in (1, 2):

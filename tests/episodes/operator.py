@@ -44,7 +44,7 @@ class Operator:
         self.rng, self.hosts, self.side, self.settings = random.Random(seed), hosts, Path(side), settings
         self.graph = Graph(self.rng, side, [host.name for host in hosts] if len(hosts) > 1 else (), slurm)
         self.chain, self.pause = hosts[0], 1.5 if slurm or len(hosts) > 1 else 0.25
-        self.background, self.joined = [], None
+        self.background, self.joined, self.signalled = [], None, False
         for folder in ("on", "fail"):
             (self.side / folder).mkdir(exist_ok=True)
 
@@ -77,14 +77,12 @@ class Operator:
             for text in (text for _, text in texts if text.startswith("cancelled")):
                 self.note("cancelled", named=[line.split()[0] for line in text.splitlines()[1:]])
 
-    signalled = False
-
     def job(self):
         return self.rng.choice(self.graph.jobs())
 
-    def start(self, host):
+    def start(self, _):
         chosen = ["--skip", self.job()] if self.rng.random() < 0.15 else []
-        return self.command(host, "start", "-d", "--slots", str(self.graph.slots), *chosen)
+        return self.command(self.chain, "start", "-d", "--slots", str(self.graph.slots), *chosen)
 
     def cancel(self, host):
         return self.command(host, "cancel")
@@ -173,8 +171,11 @@ class Operator:
         check(self.graph, self.ledger(), chain, status, is_over=True)
 
     def settle(self):
+        ways = ["tick"], ["join", "--slots", str(self.graph.slots)]
+
         def has_result():
-            self.finish([self.command(self.chain, "tick")])
+            # Some jobs are for the first host, which may not be the master's.
+            self.finish([self.command(self.chain, *words) for words in ways[: len(self.hosts)]])
             return "master_start" not in (names := self.chain.markers()) or "master_end" in names
 
         until(has_result, "the run's end")

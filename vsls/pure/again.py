@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from vsls.errors import Busy
 from vsls.model import Definitions
-from vsls.pure.pairs import with_pairs
+from vsls.pure.pairs import undone_after, with_pairs
 from vsls.pure.plan import END, FAIL, KILL, LOST, OUTCOME, SKIP, START, Plan, State
 from vsls.pure.reasons import Reasons
 
@@ -100,13 +100,14 @@ def before_clearing(plan: Plan, request: Request) -> Definitions:
     """What must be stored first, since the markers will no longer say it."""
     definitions, cleared = plan.definitions, set(request.jobs)
     return _asking_for(definitions, _acted(plan, request))._replace(
-        owed=owed(plan),
+        owed=_owed(plan),
+        undone=undone_after(plan, cleared),
         alone=sorted({*(set(definitions.alone) - cleared), *request.alone}),
         attempts={job: count for job, count in definitions.attempts.items() if job not in cleared},
     )
 
 
-def owed(plan: Plan) -> list[str]:
+def _owed(plan: Plan) -> list[str]:
     """The `undoes` jobs whose work is still to be done."""
     return [
         job.name
@@ -119,7 +120,7 @@ def undos_to_start(plan: Plan, is_by_hand: IsByHand) -> list[str]:
     """Those that are owed, and that would never start if the run were closed now."""
     return [
         name
-        for name in owed(plan)
+        for name in _owed(plan)
         if name not in plan.left_out
         and not plan.marks.get(name, 0) & (START | FAIL | KILL)
         and not _is_skipped_by_hand(plan, plan.position[name], is_by_hand)

@@ -3,27 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cache
 
-from vsls.pure.plan import END, OUTCOME, START, Plan
+from vsls.pure.plan import END, OUTCOME, SKIP, START, Plan
 
 
 def with_pairs(plan: Plan, running_again: Collection[int]) -> set[int]:
     """Each undo job that has had its turn and has one of these in its span; if it ran, also what it undid."""
+    undid = set(plan.definitions.undone)
     undos = [
         at
         for at, job in enumerate(plan.jobs)
-        if job.undoes is not None and plan.marks.get(job.name, 0) & (START | OUTCOME) and not _is_barrier(plan, at)
+        if job.undoes is not None
+        and (plan.marks.get(job.name, 0) & (START | OUTCOME) or job.name in undid)
+        and not _is_barrier(plan, at)
     ]
     added: set[int] = set()
     new = set(running_again)
     while undos and new:
         needed = _spanning(plan, undos, new)
         undos = [at for at in undos if at not in needed]
-        undone = {plan.jobs[at].undoes for at in needed if plan.has_acted(at)}
+        undone = {plan.jobs[at].undoes for at in needed if plan.has_acted(at) or plan.jobs[at].name in undid}
         found = needed.union(plan.members(node for node in undone if node is not None))
         new = found.difference(added, running_again)
         added |= found
     return added
+
+
+def undone_after(plan: Plan, cleared: Collection[str]) -> list[str]:
+    """The undo jobs that have run and will have no markers to show it, while what they undid keeps its own."""
+
+    @cache
+    def stays(node: int) -> bool:
+        members = (plan.jobs[at].name for at in plan.members([node]))
+        return any(plan.marks.get(name, 0) & (START | SKIP) == START and name not in cleared for name in members)
+
+    undid = set(plan.definitions.undone)
+    return [
+        job.name
+        for at, job in enumerate(plan.jobs)
+        if job.undoes is not None
+        and (job.name in undid or (job.name in cleared and plan.has_acted(at)))
+        and stays(job.undoes)
+    ]
 
 
 def _spanning(plan: Plan, undos: list[int], inside: set[int]) -> set[int]:

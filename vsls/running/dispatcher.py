@@ -230,6 +230,8 @@ class Dispatcher:
                     self._record(plan.jobs[at], plan.states[at], former)
             if self._adopted is None:
                 self._adopted = set(filter(self.claims.is_here, self.running))
+            elif self._adopted:
+                self._adopted &= self.running.keys()
             if is_out_of_turn:
                 self.find_outdated()
 
@@ -254,8 +256,6 @@ class Dispatcher:
             self.running[name] = job
         elif self.running.pop(name, None):
             self.claims.forget(name)
-            if self._adopted:
-                self._adopted.discard(name)
         if spec.lock or spec.parallel:
             if state in (State.RUNNING, State.QUEUED):
                 self.lock_waits.hold(job)

@@ -14,7 +14,7 @@ from vsls.disk.processes import host_name, kill_leftovers
 from vsls.disk.snapshot import Snapshot
 from vsls.errors import VslsError, explain
 from vsls.model import Definitions, Job
-from vsls.pure.again import CLEARED, MOST_LOSSES, Request, before_clearing, owed
+from vsls.pure.again import CLEARED, MOST_LOSSES, Request, before_clearing
 from vsls.pure.plan import END, FAILURES, SKIP, START, State
 from vsls.pure.reasons import Reasons
 from vsls.pure.text import show_duration
@@ -149,7 +149,9 @@ class Master(Dispatcher):
                 self.publish(name, "fail" if known else kind, known or reason or lifecycle.why_lost(owner))
                 continue
             again.append((at, "stopped by SIGTERM" if made else "lost"))
-        if again and self._store(definitions._replace(losses=losses, attempts=attempts, owed=owed(self.plan))):
+        names = [self.plan.jobs[at].name for at, _ in again]
+        request = Request(names, set(definitions.alone).intersection(names))
+        if again and self._store(before_clearing(self.plan, request)._replace(losses=losses, attempts=attempts)):
             for at, how in again:
                 self.listener.notice(f"{self.plan.jobs[at].name} was {how} and runs again")
             self._clear([at for at, _ in again], ("queued", "start"))
