@@ -65,6 +65,11 @@ def test_all_faults_are_reported_at_once_and_the_last_run_is_untouched(chain, co
             for text in ("1-5", "{1..5}")
         ),
         *((f'[a] | each = "{text}"', "its own quotes") for text in ("eu,us", "eu us asia")),
+        ('[a] | each = "missing.csv"', "it names a file"),
+        ('[a] | each = "in/"', "use each_file"),
+        ("[a] | each = 5", 'write "1..5"'),
+        ('[a] | wait_for = "@(a|b)"', "a glob has only"),
+        ('[a] | wait_for = "s3://bucket/key"', "not for addresses"),
         ('[a] | each = "*.csv"', "use each_file"),
         ('[a] | wait_for = "in/{a,b}"', "write a list"),
         ('[a] | [master.defaults] | wait_for = "`date`"', "runs no $(command)"),

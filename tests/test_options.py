@@ -273,9 +273,10 @@ def test_a_half_written_file_is_not_taken_as_ready(chain):
     assert chain.log("a") == "30\n"
 
 
-@pytest.mark.parametrize("awaited", ["drop", "dr*", "drop/**/data"])
+@pytest.mark.parametrize("awaited", ["drop", "dr*", "drop/**/data", "linked"])
 def test_a_folder_is_stable_when_all_in_it_is(chain, awaited):
-    chain.write("drop/a/b/data")
+    chain.write("drop/a/b/data"), chain.write("linked/file")
+    (chain / "linked/drop").symlink_to("../drop"), (chain / "linked/circle").symlink_to(".")
     chain.define(
         '[writer] | run = "for n in $(seq 40); do echo $n >>drop/a/b/data; sleep 0.05; done" | '
         f'[a] | run = "wc -l <drop/a/b/data" | wait_for = "{awaited}" | wait_stable = 1.2'
@@ -283,7 +284,9 @@ def test_a_folder_is_stable_when_all_in_it_is(chain, awaited):
     assert chain.log("a") == "40\n"
 
 
-@pytest.mark.parametrize(("awaited", "file"), [("in/**/x", "in/x"), ("in/**/x", "in/a/b/x"), ("x[1]{y}", "x[1]{y}")])
+@pytest.mark.parametrize(
+    ("awaited", "file"), [("in/**/x", "in/x"), ("in/**/x", "in/a/b/x"), ("[^.]*.csv", "a.csv"), ("x[1]{y}", "x[1]{y}")]
+)
 def test_wait_for_reaches_any_depth_and_takes_odd_names_as_they_are(chain, awaited, file):
     chain.write(file)
     chain.define(f'[a] | NOTE | wait_for = "{awaited}" | wait_timeout = 1').run("start")

@@ -107,7 +107,7 @@ class Model:
     def ask(self, name=None, alone=False, delay=0):
         plan = Plan(self.definitions, self.markers - again.CANCELS)
         picked = [plan.position[name]] if name else []
-        _, request = again.choose(plan, picked, alone, (), lambda marker: False)
+        _, request = again.choose(plan, picked, alone, lambda marker: False)
         if picked:
             again.refuse_if_blocked(plan, self.definitions, self.markers, request, picked)
         self.alone.update([name] * alone)

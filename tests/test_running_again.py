@@ -49,6 +49,20 @@ def test_a_job_that_gains_a_finished_parent_runs_again_only_if_it_ran_before_tha
     assert chain.begun() == ["a", "b", *again]
 
 
+@pytest.mark.parametrize("then", ["is killed", "is overtaken"])
+def test_a_new_parent_is_not_forgotten_when_the_command_that_brought_it(chain, then):
+    jobs = '[a] | NOTE | after = {} | [b] | NOTE | wait_for = "go/b" | [other] | [slow] | GATE'
+    chain.define(jobs.format([])).run("start", "-d")
+    chain.shows("a_end", "other_end")
+    pause = BEFORE_STORING if then == "is overtaken" else {"pause": "^link .*requests/again-"}
+    rerun = chain.define(jobs.format(["b"])).spawn("rerun", "other", pause=pause)
+    chain.is_paused()
+    chain.open("b"), chain.shows("b_end")
+    kill(rerun.pid) if then == "is killed" else (chain.unpause(), rerun.ends())
+    chain.open(), chain.run("wait"), chain.run("resume")
+    assert [job for job in chain.begun() if job != "slow"] == ["a", "b", "a"]
+
+
 def test_a_new_parent_that_will_not_run_leaves_its_child_alone(chain):
     chain.define('[a] | NOTE | [b] | NOTE | after = "a"').run("start")
     chain.define('[a] | NOTE | [r] | NOTE | after = "a" | when = "failure" | [b] | NOTE | after = ["a", "r"]').run(
@@ -177,9 +191,61 @@ def test_a_new_run_first_undoes_what_the_interrupted_one_did(chain, command):
     chain.write("fail/prep"), chain.run("hold", "umount")
     assert "has to run first" in chain.run(*command, code=4)
     chain.run("release", "umount")
+    assert "first, for the interrupted run" in chain.run("start", "-n")
     assert "umount, which runs first" in chain.run(*command, code=1)
     assert chain.begun() == ["prep", "mount", "work", "umount", "prep"]
     assert [entry["result"] for entry in chain.history()] == ["interrupted", "failed"]
+
+
+def interrupted_in(chain, job, *words):
+    chain.spawn("start", *words)
+    chain.began(job)
+    chain.kill_everything()
+    chain.open()
+
+
+def test_a_new_run_is_refused_rather_than_held_up_by_a_hold_above_the_undo(chain):
+    chain.define(
+        '[mount] | GATE | [tidy] | after = "mount" | when = "always" | [umount] | after = "tidy" | undoes = "mount"'
+    ).run("hold", "tidy")
+    interrupted_in(chain, "mount")
+    assert "release`: tidy" in chain.run("start", code=4)
+
+
+def test_a_new_run_first_repeats_an_undo_that_was_cut_short_and_may_run_twice(chain):
+    interrupted_in(mounting(chain, umount="GATE | rerun_lost = true"), "umount")
+    chain.run("start", "--only", "prep")
+    assert chain.begun()[3:] == ["umount", "umount", "prep"]
+
+
+@pytest.mark.parametrize("parameters", [[], ["P=1"]])
+def test_an_undo_is_not_dropped_silently_when_the_runs_folder_is_gone(chain, parameters):
+    interrupted_in(mounting(chain, ' | [notify.x] | run = "cat >>told"', work="GATE"), "work", *parameters)
+    shutil.rmtree(chain / "runs")
+    assert "interrupted before umount" in chain.run("start", "--only", "prep", code=4 if parameters else 0)
+    assert chain.begun()[3:] == ([] if parameters else ["umount", "prep"])
+    if parameters:
+        assert "umount has not undone its work" in chain.run("tick", code=1)
+        until(lambda: any("umount has not undone" in line for line in chain.lines("told")))
+
+
+def test_an_edit_cannot_drop_an_undo_that_is_owed(chain):
+    pair = '[stop] | NOTE | each = {0} | [work] | GATE | after = "stop" | [up] | NOTE | each = {0} | after = "work" | '
+    interrupted_in(chain.define(pair.format(["a", "b"]) + 'undoes = "stop.$VSLS_ITEM"'), "work")
+    assert "up.b has yet to undo" in chain.define(pair.format(["a"]) + 'undoes = "stop.a"').run("resume", code=4)
+
+
+def test_resume_does_not_run_a_lost_job_for_the_sake_of_its_pair(chain):
+    chain.define(
+        '[fetch] | NOTE | [stop] | GATE | [work] | NOTE | after = ["fetch", "stop"] | '
+        '[up] | NOTE | after = "work" | undoes = "stop"'
+    ).write("fail/fetch")
+    chain.spawn("start")
+    chain.began("stop"), chain.shows("fetch_fail"), chain.kill_everything(), chain.open()
+    chain.run("tick", code=1)
+    (chain / "fail/fetch").unlink()
+    chain.run("resume", code=1)
+    assert (chain.begun().count("stop"), chain.states()["stop"]) == (1, "lost")
 
 
 def test_a_slow_kill_spares_the_jobs_that_it_sets_free(chain):
@@ -258,12 +324,14 @@ def test_a_job_that_takes_its_master_down_runs_three_more_times_in_all(chain, co
 
 LEAVES = (
     "[ ! -e pid ] || ! grep -qs 'State:.[^Z]' /proc/$(cat pid)/status || touch beside; "
-    "[ ! -e pid ] || exit 0; setsid sleep 1000 & echo $! >pid; exit 1"
+    "[ ! -e pid ] || exit 0; $DETACH sleep 1000 & echo $! >pid; exit 1"
 )
 
 
+@pytest.mark.parametrize("detach", ["", "setsid"])
 @pytest.mark.parametrize("by", ["retry", "resume"])
-def test_what_a_failed_attempt_left_running_is_killed_before_the_next(chain, by):
+def test_what_a_failed_attempt_left_running_is_killed_before_the_next(chain, by, detach):
+    chain.environment["DETACH"] = detach
     chain.write("step.sh", LEAVES)
     chain.define(f'[a] | step = "step.sh" | retries = {int(by == "retry")}').run("start", code=int(by == "resume"))
     assert is_alive(chain.lines("pid")[0]) == (by == "resume")

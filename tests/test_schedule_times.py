@@ -123,6 +123,7 @@ def test_the_zipapp_and_the_installed_command_agree_where_their_libraries_differ
     ("schedule", "advice"),
     [
         ("0 22-6 * * *", "write 22-23,0-6"),
+        ("0 22-6/2 * * *", "write 22,0,2,4,6"),
         ("0 6 * * sat-sun", "write 6-7"),
         ("0 6 * * fri-mon", "write 5-6,0-1"),
         ("0 6 1 nov-feb *", "write 11-12,1-2"),

@@ -29,7 +29,7 @@ def test_after_a_shutdown_the_next_tick_carries_on_with_retries_and_rerun_lost(c
     ).spawn(command)
     chain.began("retried", "harmless", "plain")
     shut_down(chain, order)
-    assert chain.status()["state"] == "interrupted"
+    assert (chain.status()["state"], chain.states()["retried"]) == ("interrupted", "waiting")
     chain.open()
     chain.run("tick", code=1)
     assert chain.states() == {"retried": "done", "harmless": "done", "plain": "failed", "next": "done"}
@@ -45,6 +45,17 @@ def test_a_job_whose_wrapper_alone_got_term_gets_its_slot_back(chain):
     chain.open()
     master.ends()
     assert chain.lines("attempts") == ["1", "2"]
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_only_if_is_asked_again_if_a_shutdown_cut_it_short(chain, retries):
+    chain.define(f'{NIGHTLY}[a] | run = "touch ran" | only_if = "sh steps/gate.sh; false" | retries = {retries}')
+    chain.spawn("tick")
+    chain.began("a")
+    shut_down(chain)
+    chain.open()
+    chain.run("tick")
+    assert (chain.states(), (chain / "ran").exists()) == ({"a": "skipped"}, False)
 
 
 def test_shutdowns_use_up_the_retries(chain):

@@ -38,6 +38,15 @@ def test_a_program_is_looked_up_when_its_step_starts(chain, folder, step):
     assert chain.log("a") == "ours\n"
 
 
+def test_a_program_that_a_parent_puts_on_the_path_need_not_exist_before(chain):
+    chain.write("ours", "#!/bin/sh\necho ours\n")
+    chain.define(
+        '[make] | run = "install -D ours venv/bin/new-tool" | '
+        '[a] | step = "new-tool" | after = "make" | env = { PATH = "$VSLS_DIR/venv/bin:$PATH" }'
+    ).run("start")
+    assert chain.log("a") == "ours\n"
+
+
 def test_a_compiled_step_needs_no_exec_bit(chain):
     shutil.copyfile(shutil.which("sh"), chain / "program")
     chain.define('[a] | step = "program" | args = ["-c", "echo compiled"]').run("start")

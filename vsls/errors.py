@@ -29,7 +29,7 @@ class CannotGoOn(VslsError):
 
 class Fenced(VslsError):
     def __init__(self) -> None:
-        super().__init__("the run was closed or taken over by another process, so this one stops")
+        super().__init__("the run was closed, taken over, or moved or removed from under this process, which stops")
 
 
 def exit_code_of(result: str) -> int:

@@ -71,6 +71,7 @@ class Definitions(NamedTuple):
     only_asked: bool = False  # a `rerun` in a cancelled run: nothing else starts
     owed: Sequence[str] = ()  # `undoes` jobs that have to run, whatever the markers now say
     undone: Sequence[str] = ()  # `undoes` jobs that have run since what they undo, whatever the markers now say
+    stale: Sequence[str] = ()  # they have gained a parent that had not ended when they began
     alone: Sequence[str] = ()  # they run again without their descendants
     losses: Mapping[str, int] = {}  # how often `rerun_lost` has run each job again
     attempts: Mapping[str, int] = {}  # those that a job had made when a shutdown stopped it

@@ -12,10 +12,12 @@ from vsls.cli.context import own_command, parameters_in, say
 from vsls.cli.main import complain
 from vsls.disk import runs
 from vsls.disk.chain import Chain
+from vsls.disk.liveness import Watch
 from vsls.disk.sources import read_sources
 from vsls.disk.tables import Tables
 from vsls.errors import FAILED, OK, DefinitionError, VslsError, exit_code_of
 from vsls.model import Run
+from vsls.pure.text import some_of
 from vsls.running import launch
 from vsls.running.listener import Listener
 from vsls.running.signals import fork, redirect_output
@@ -30,6 +32,10 @@ def do_start(arguments: Namespace) -> int:
         from vsls.views.graph import dry_run
 
         run, definitions, _ = launch.prepare(chain, Tables(read_sources(chain)), options)
+        state = runs.current(chain)
+        is_interrupted = state and runs.live_state(chain, state, Watch(chain, acts=False))[1] == "interrupted"
+        if state and is_interrupted and not state.result and (undos := launch.undos_owed(chain, state, definitions)[0]):
+            say([f"first, for the interrupted run {state.run.id}: {some_of(undos, 10)}"])
         say(dry_run(run, definitions, runs.holds(chain)))
         return OK
 

@@ -54,7 +54,7 @@ class Chain:
         if access.would_lock_owner_out() and os.access(self.root, os.W_OK):
             raise VslsError(
                 f"{self.root}: its owner could not use what you would write here; "
-                "share it through a group that you both are in (chgrp -R GROUP; chmod -R g+w)"
+                "share it through a group that you both are in (chgrp -R GROUP; chmod -R g+rwX)"
             )
         kept = (self.drafts, self.master_lock, self.history, self.schedule, self.outbox, self.latest)
         for folder in (self.status, self.runs, self.state, *kept):

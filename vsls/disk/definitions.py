@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +15,7 @@ from vsls.disk.tables import TOO_MANY_JOBS, Tables
 from vsls.disk.toml import Table
 from vsls.model import Definitions, Job, Run, Spec
 from vsls.pure.graph import Graph
-from vsls.pure.items import MOST_JOBS, OneText, slip
+from vsls.pure.items import MOST_JOBS, NAMES_A_FILE, OneText, slip
 from vsls.pure.text import quoted, spell
 from vsls.pure.variables import Unset, expand
 
@@ -83,8 +84,7 @@ class _Builder:
         if "each_file" not in table:
             listed = table.get("each")
             if isinstance(listed, OneText) and os.path.isfile(os.path.join(self.environment.root, listed[0])):
-                intent = "it names a file, whose lines each does not read; list the items, or use each_file"
-                self.faults.add(name, "each", f"each: {slip(listed[0], intent)}")
+                self.faults.add(name, "each", f"each: {slip(listed[0], NAMES_A_FILE)}")
             return [(item, "") for item in table["each"]] if "each" in table else None
         if self.outline:
             self.items_known = False
@@ -185,12 +185,20 @@ class _Builder:
                 if spec.slurm is not None and not find_program("sbatch", variables):
                     raise ValueError("slurm is set, but there is no sbatch on the PATH")
                 key = "step"
-                if step:
+                if step and not self._may_be_made(job, variables):
                     step_command(self.environment.root, expand(step, variables), variables)
                     if "$" not in step and ("/" in step or _EXPANDED_KEYS.isdisjoint(table)):
                         self.good_steps.add(step)
             except ValueError as error:
                 self.faults.add(name, key, f"step {step}: {error}" if key == "step" else str(error))
+
+    def _may_be_made(self, job: Job, variables: dict[str, str]) -> bool:
+        """Whether the step is a program that a parent may put on the PATH, as when it makes a virtualenv."""
+        root, step = self.environment.root, job.spec.step
+        if not job.parents or not re.fullmatch(r"[\w.+-]+", step) or os.path.lexists(f"{root}/{step}"):
+            return False
+        folders = filter(None, variables.get("PATH", "").split(":"))
+        return any(os.path.join(variables["PWD"], folder).startswith(f"{root}/") for folder in folders)
 
     def _check_notifiers(self) -> None:
         for name, table in self.tables.notifiers.items():

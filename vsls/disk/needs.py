@@ -71,7 +71,7 @@ def awaited_files(job: Job, environment: Environment) -> tuple[list[str], int]:
         # Opening a folder makes an NFS client ask the server whether it changed.
         with suppress(OSError):
             os.close(os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY))
-        pattern = os.path.join(escape(environment.root), expand(template, variables, as_glob=True))
+        pattern = os.path.join(escape(environment.root), expand(template.replace("[^", "[!"), variables, as_glob=True))
         # Brackets may be part of the name itself.
         matches = joined(iglob(pattern, recursive=True) if is_glob(template) else (), [path])
         if job.spec.wait_stable:
@@ -92,7 +92,11 @@ def _without_secrets(template: str, variables: dict[str, str]) -> str:
 
 def _with_contents(path: str) -> Iterator[str]:
     yield path
-    for folder, folders, files in os.walk(path):
+    seen = set()
+    for folder, folders, files in os.walk(path, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:  # links may lead in a circle
+            folders.clear()
+        seen.add(real)
         yield from (f"{folder}/{name}" for name in (*folders, *files))
 
 

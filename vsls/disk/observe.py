@@ -44,14 +44,17 @@ class Observation:
         requests = Requests(self.chain, self.run.id)
         pending = requests.pending(requests.bell()) if self.result == "running" else {}
         vanished: set[str] = set()
+        stopped: set[str] = set()  # by a shutdown: the next master runs them again
         if self.state.folder == self.chain.status and not self.state.result and self.master.get("host") != host_name():
             dead = set(self.state.running_jobs()) - set(runs.live_jobs(self.chain, self.state, self._watch))
-            vanished = set() if self.master else {f"{job}_lost" for job in dead}
+            for job in () if self.master else dead:
+                made = runs.attempts_at_shutdown(self.chain, self.run.id, self.marker(f"{job}_start"))
+                (vanished if made is None else stopped).add(job)
         if pending or vanished:
             # Markers are read after requests and after owners, or a job that just moved on would be misjudged.
             again = runs.current(self.chain)
             self.state = again if again and again.run.id == self.run.id else self.state
-        names = {*self.state.markers, *vanished}
+        names = {*self.state.markers, *(f"{job}_lost" for job in vanished)} - {f"{job}_start" for job in stopped}
         if self.state.result not in ("", "cancelled", "timeout"):
             names.discard("master_end")
         definitions = definitions_of(self.chain, self.state)

@@ -146,7 +146,7 @@ def kill_leftovers(owners: Sequence[Owner], grace: float, meanwhile: Callable[[]
     if tagged := [owner for owner in owners if owner.is_here and owner.tag > 0]:
         alive = {tag for process in _processes(min(owner.born for owner in tagged)) for tag in _tags_of(process.pid)}
         for owner in tagged:
-            if owner.tag in alive and not owner.lives():
+            if owner.tag in alive and not (owner.process_lives() and owner.lives()):  # else we are a copy
                 owner.kill_step(grace, meanwhile)
 
 

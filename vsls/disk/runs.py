@@ -126,6 +126,12 @@ def live_jobs(chain: Chain, state: RunState, watch: Watch) -> dict[str, dict[str
     }
 
 
+def attempts_at_shutdown(chain: Chain, run_id: str, claim: dict[str, str]) -> int | None:
+    """None unless the job's wrapper has left word that TERM stopped it, and that it may run again."""
+    note = f"{chain.run(run_id).stopped}.{claim.get('token', '').replace('/', '')}"
+    return markers.count_in(markers.parse(chain.files.read(note)), "attempts")
+
+
 def holds(chain: Chain, state: RunState | None = None) -> set[str]:
     """The names that are held. A current `state` spares a listing."""
     names = state.markers if state and state.folder == chain.status else chain.files.listing(chain.status)

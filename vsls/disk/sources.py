@@ -63,6 +63,7 @@ class Faults:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._found: dict[tuple[str, str, str, str], None] = {}
+        self._keys: set[tuple[str, str]] = set()
         self._lines: dict[str, dict[tuple[str, str], int]] = {}
         self.file_of: dict[tuple[str, str], str] = {}  # by (table, key); the key is empty for a whole table
 
@@ -72,6 +73,10 @@ class Faults:
     def add(self, table: str, key: str, message: str, file: str = "") -> None:
         file = file or self.file_of.get((table, key)) or self.file_of.get((table, ""), "jobs")
         self._found[file, table, key, message] = None
+        self._keys.add((table, key))
+
+    def has(self, table: str, key: str) -> bool:
+        return (table, key) in self._keys
 
     def raise_any(self) -> None:
         if not self._found:

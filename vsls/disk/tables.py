@@ -167,7 +167,7 @@ class Tables:
             if "after" not in own and "after" in table:
                 table["after"] = [parent for parent in table["after"] if parent.lower() != name.lower()]
         for key, needed in _NEEDS.items():
-            if key in own and needed not in table:
+            if key in own and needed not in table and not self.faults.has(name, needed):
                 self.faults.add(name, key, f"{key} needs {needed}")
         if "parallel" in own and "each" not in table and "each_file" not in table and self.all_parsed:
             self.faults.add(name, "parallel", "parallel needs each or each_file; `slots` limits the whole chain")

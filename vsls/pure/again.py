@@ -13,13 +13,12 @@ from typing import NamedTuple
 from vsls.errors import Busy
 from vsls.model import Definitions
 from vsls.pure.pairs import undone_after, with_pairs
-from vsls.pure.plan import END, FAIL, KILL, LOST, OUTCOME, SKIP, START, Plan, State
+from vsls.pure.plan import END, FAIL, KILL, LOST, OUTCOME, SKIP, START, YET_TO_START, Plan, State
 from vsls.pure.reasons import Reasons
 
 CANCELS = frozenset({"master_cancel", "master_kill", "master_end"})
 CLEARED = ("end", "skip", "fail", "lost", "kill", "queued", "start")  # in this order
 MOST_LOSSES = 3  # of a `rerun_lost` job, in case it is the job that brings its host down
-_YET_TO_START = (State.WAITING, State.READY, State.HELD, State.QUEUED)
 IsByHand = Callable[[str], bool]  # of a marker's name
 
 
@@ -34,16 +33,11 @@ class Request(NamedTuple):
         return cls(jobs, jobs - followed)
 
 
-def choose(
-    plan: Plan, picked: Collection[int], alone: bool, stale: Collection[int], is_by_hand: IsByHand
-) -> tuple[Definitions, Request]:
-    """What the run is to do from now on, and the jobs to clear. With no job `picked`, this is `resume`.
-
-    `stale` jobs have gained a parent that ran after them.
-    """
+def choose(plan: Plan, picked: Collection[int], alone: bool, is_by_hand: IsByHand) -> tuple[Definitions, Request]:
+    """What the run is to do from now on, and the jobs to clear. With no job `picked`, this is `resume`."""
     first = set(picked) or _failed(plan)
-    followed = {at for at in stale if _was_dealt_with(plan, at, is_by_hand)} | (set() if alone else first)
-    below = _below(plan, followed, past_hand=bool(picked) and not alone)
+    followed = set() if alone else set(first)
+    below = _below(plan, followed, past_hand=bool(picked))
     followed |= {
         at
         for at in below
@@ -82,10 +76,11 @@ def outdated(plan: Plan, is_by_hand: IsByHand) -> Request:
     started = {at for at, job in enumerate(jobs) if plan.marks.get(job.name, 0) & (START | OUTCOME)}
     if not started:
         return Request(())
-    coming = {at for at, state in enumerate(plan.states) if state in _YET_TO_START and at not in started}
+    coming = {at for at, state in enumerate(plan.states) if state in YET_TO_START and at not in started}
     coming -= {plan.position.get(name) for name in plan.requested}
-    below = _below(plan, (at for at in coming if jobs[at].name not in alone), past_hand=False) & started
-    followed = {at for at in below if plan.states[at] != State.LOST and _was_dealt_with(plan, at, is_by_hand)}
+    below = _below(plan, (at for at in coming if jobs[at].name not in alone), past_hand=False)
+    below.update(plan.position[name] for name in plan.definitions.stale if name in plan.position)
+    followed = {at for at in below & started if plan.states[at] != State.LOST and _was_dealt_with(plan, at, is_by_hand)}
     followed |= {at for at in started if _was_skipped_too_soon(plan, at) and _was_dealt_with(plan, at, is_by_hand)}
     paired = with_pairs(plan, coming | followed) - followed
     chosen = followed | {at for at in paired if at in coming or not _is_skipped_by_hand(plan, at, is_by_hand)}
@@ -102,6 +97,7 @@ def before_clearing(plan: Plan, request: Request) -> Definitions:
     return _asking_for(definitions, _acted(plan, request))._replace(
         owed=_owed(plan),
         undone=undone_after(plan, cleared),
+        stale=sorted(set(definitions.stale) - cleared),
         alone=sorted({*(set(definitions.alone) - cleared), *request.alone}),
         attempts={job: count for job, count in definitions.attempts.items() if job not in cleared},
     )
@@ -118,13 +114,15 @@ def _owed(plan: Plan) -> list[str]:
 
 def undos_to_start(plan: Plan, is_by_hand: IsByHand) -> list[str]:
     """Those that are owed, and that would never start if the run were closed now."""
-    return [
-        name
-        for name in _owed(plan)
-        if name not in plan.left_out
-        and not plan.marks.get(name, 0) & (START | FAIL | KILL)
-        and not _is_skipped_by_hand(plan, plan.position[name], is_by_hand)
-    ]
+    found = []
+    for name in set(_owed(plan)) - plan.left_out:
+        marks, spec = plan.marks.get(name, 0), plan.jobs[plan.position[name]].spec
+        may_run_again = marks & (START | OUTCOME | KILL) == START and (spec.retries or spec.rerun_lost)
+        if may_run_again or not (
+            marks & (START | FAIL | KILL) or _is_skipped_by_hand(plan, plan.position[name], is_by_hand)
+        ):
+            found.append(name)
+    return sorted(found)
 
 
 def _asking_for(definitions: Definitions, names: Iterable[str]) -> Definitions:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 
 from vsls.model import Definitions
-from vsls.pure.plan import OUTCOME, SKIP, START, Plan
+from vsls.pure.plan import OUTCOME, SKIP, START, YET_TO_START, Plan
 
 Moments = dict[str, float]  # by host, as clocks can't be compared
 _NOT_YET = {"": float("inf")}
@@ -24,11 +24,13 @@ def carried_over(earlier: Definitions, built: Definitions) -> Definitions:
     return earlier._replace(**new, left_out=sorted(left_out))
 
 
-def older_than_new_parents(earlier: Definitions, plan: Plan, moment_of: Callable[[str], Moments]) -> set[int]:
-    """The jobs that have gained a parent which has run, and can't be shown to have ended before they began.
+def older_than_new_parents(earlier: Definitions, plan: Plan, moment_of: Callable[[str], Moments]) -> list[str]:
+    """The jobs that have gained a parent which runs, and which can't be shown to have ended before they began.
 
-    `moment_of` reads a marker. A parent that has not started yet is found by `again.outdated`.
+    `moment_of` reads a marker. A parent that is freed only later is found by `again.outdated`.
     """
+    if not earlier.jobs:  # the snapshot is gone, so nothing is known to be new
+        return []
     had: dict[str, set[str]] = defaultdict(set)
     for job in earlier.jobs:
         if job.parents and (not job.table or plan.marks.get(job.name, 0) & START):
@@ -41,11 +43,11 @@ def older_than_new_parents(earlier: Definitions, plan: Plan, moment_of: Callable
             return _latest([ended(parent) for parent in job.parents])
         marks = plan.marks.get(job.name, 0)
         if marks & (START | SKIP) != START:
-            return {}
+            return _NOT_YET if plan.states[at] in YET_TO_START else {}
         return (moment_of(f"{job.name}_end") if marks & OUTCOME else None) or _NOT_YET
 
     gained: dict[int, Moments] = {}
-    stale = set()
+    stale = set(earlier.stale)
     for at, job in enumerate(plan.jobs):
         if job.table and not plan.marks.get(job.name, 0) & START:
             continue
@@ -56,8 +58,8 @@ def older_than_new_parents(earlier: Definitions, plan: Plan, moment_of: Callable
         elif ends:
             began = moment_of(f"{job.name}_start")
             if any(began.get(host, 0) < end for host, end in ends.items()):
-                stale.add(at)
-    return stale
+                stale.add(job.name)
+    return sorted(stale)
 
 
 def _latest(several: list[Moments]) -> Moments:

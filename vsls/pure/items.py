@@ -7,6 +7,7 @@ import re
 from vsls.pure.text import is_glob, quoted
 
 MOST_JOBS = 200_000
+NAMES_A_FILE = "it names a file, whose lines each does not read; list the items, or use each_file"
 _BOUND = r"\s*([0-9]+)\s*"
 
 
@@ -45,8 +46,6 @@ def _likely_intent(text: str) -> str:
         return 'a range is two whole numbers from 0 up, as in "1..500"'
     if re.fullmatch(r"[\w./-]+(?:(?:[,;] ?[\w./-]+)+|(?: [\w./-]+){2,})", text):
         return 'a list has each item in its own quotes, as in ["a", "b"]'
-    return (
-        "for a job for each file that matches, use each_file"
-        if is_glob(text) and re.fullmatch(r"[\w./*?-]+", text)
-        else ""
-    )
+    if re.fullmatch(r"[\w./*?-]+", text) and (is_glob(text) or text.endswith("/")):
+        return 'for a job for each file, use each_file, as in "in/*.csv"'
+    return NAMES_A_FILE if re.fullmatch(r"[\w./-]+\.(csv|tsv|txt|list|lst)", text.lower()) else ""

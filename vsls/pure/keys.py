@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from vsls.pure.items import MOST_JOBS, items_in
+from vsls.pure.items import MOST_JOBS, items_in, slip
 from vsls.pure.text import VARIABLE_NAME, parse_duration, quoted
 from vsls.pure.variables import LONGEST_VALUE, TOO_LONG, size_of
 
@@ -95,7 +95,9 @@ def _variables(value: Any) -> dict[str, str]:
 
 def _items(value: Any) -> list[str]:
     if isinstance(value, str):
-        return items_in(_any_text(value))
+        return items_in(_text(value))
+    if type(value) is int and value > 1:
+        raise ValueError(slip(str(value), f'for that many jobs, write "1..{value}"'))
     items: list[str] = _some(WORD).read(value)
     if not items:
         raise ValueError("has no items")
@@ -119,6 +121,10 @@ def _awaited(value: Any) -> str:
         raise ValueError("runs no $(command); for a date, write ${VSLS_DATE:%Y%m%d}")
     if re.match(r"~[\w.-]+/", value):
         raise ValueError(f"{quoted(value)}: ~ stands only for your own home; write out the path")
+    if re.search(r"\[\[:\w+:\]|[@!+*?]\([^()]*\|", without_variables):
+        raise ValueError(f"{quoted(value)}: a glob has only *, **, ? and [...]")
+    if re.match(r"\w+://", value):
+        raise ValueError("waits for files, not for addresses; ask for those in a job with retries")
     _refuse_braces(without_variables)
     return str(value)
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cache
 
-from vsls.pure.plan import END, OUTCOME, SKIP, START, Plan
+from vsls.pure.plan import END, OUTCOME, SKIP, START, Plan, State
+
+_AT_ONCE = 8192  # each takes a bit for every job
 
 
 def with_pairs(plan: Plan, running_again: Collection[int]) -> set[int]:
@@ -18,10 +20,18 @@ def with_pairs(plan: Plan, running_again: Collection[int]) -> set[int]:
         and (plan.marks.get(job.name, 0) & (START | OUTCOME) or job.name in undid)
         and not _is_barrier(plan, at)
     ]
+    # Whether a lost job runs again is for the user to say, and until then all below it is blocked.
+    lost = (
+        {at for at, state in enumerate(plan.states) if state == State.LOST}.difference(running_again) if undos else ()
+    )
+    if lost:
+        is_lost = cache(lambda node: any(member in lost for member in plan.members([node])))
+        undos = [at for at in undos if not is_lost(plan.jobs[at].undoes)]
     added: set[int] = set()
     new = set(running_again)
     while undos and new:
-        needed = _spanning(plan, undos, new)
+        batches = (undos[first : first + _AT_ONCE] for first in range(0, len(undos), _AT_ONCE))
+        needed = {at for batch in batches for at in _spanning(plan, batch, new)}
         undos = [at for at in undos if at not in needed]
         undone = {plan.jobs[at].undoes for at in needed if plan.has_acted(at) or plan.jobs[at].name in undid}
         found = needed.union(plan.members(node for node in undone if node is not None))

@@ -55,6 +55,7 @@ class State:
 
 OUTCOME_MARKERS = {State.DONE: "end", State.SKIPPED: "skip", State.FAILED: "fail", State.LOST: "lost"}
 FAILURES = (State.FAILED, State.LOST)
+YET_TO_START = (State.WAITING, State.READY, State.HELD, State.QUEUED)
 SETTLED = frozenset({State.DONE, State.SKIPPED, *FAILURES, State.BLOCKED, State.STOPPED, State.BUNDLE})
 
 

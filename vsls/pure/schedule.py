@@ -137,7 +137,11 @@ def _plain_term(term: str, field: int) -> str:
         return str(first)
     parts = [(first, 7)] if field == 4 and not last else [(first, 6 if field == 4 else most), (least, last)]
     ranges = ",".join(str(low) if low >= high else f"{low}-{high}" for low, high in parts)
-    raise ValueError(f"a range must count up; for {term.partition('/')[0]}, write {ranges}")
+    if span and span[3]:
+        ranges = ",".join(
+            map(str, [value for low, high in parts for value in range(low, high + 1)][:: int(span[3][1:])])
+        )
+    raise ValueError(f"a range must count up; for {term}, write {ranges}")
 
 
 def _cron_days(fields: str) -> Callable[[int, int], set[int]]:

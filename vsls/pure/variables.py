@@ -112,7 +112,8 @@ def _resolve(reference: Reference, variables: Mapping[str, str], as_glob: bool, 
         raise Unset(f"${name} is {'not set' if value is None else 'empty'}" + f": {why}" * bool(why))
     if value is None:
         shown = "a $NAME in the value" if discreet and may_be_secret else f"${name}"
-        raise Unset(f"{shown} is not set" + "; for a literal $, put the value in single quotes" * discreet)
+        advice = "; for a literal $, put the value in single quotes, or write ${NAME:-} if it may be unset"
+        raise Unset(f"{shown} is not set" + advice * discreet)
     if operator == "%":
         value = _format_time(name, value, str(word[0]))
     return re.sub(r"([*?[])", r"[\1]", value) if as_glob else value

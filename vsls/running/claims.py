@@ -43,13 +43,6 @@ class Claims:
         claim = self.read(name)
         return claim.get("host") == host_name() and "slurm" not in claim
 
-    def attempts_at_shutdown(self, claim: Claim) -> int:
-        """0 unless the wrapper has left word that TERM stopped it."""
-        token = claim.get("token", "").replace("/", "")
-        return (
-            markers.count_in(markers.parse(self._chain.files.read(f"{self._folder.stopped}.{token}")), "attempts") or 0
-        )
-
     def dead(self, jobs: Iterable[Job], plan: Plan, drafts: Drafts, everywhere: bool) -> Iterator[Job]:
         """Those whose owner is dead, and now fenced. Slurm's jobs are Slurm's to judge."""
         files = self._chain.files

@@ -22,7 +22,7 @@ from vsls.errors import Busy, Cancelled, CannotGoOn, Fenced, VslsError
 from vsls.model import Definitions, Run
 from vsls.pure import again
 from vsls.pure.graph import select
-from vsls.pure.plan import Plan
+from vsls.pure.plan import Plan, State
 from vsls.pure.text import some_of
 from vsls.running import lifecycle
 from vsls.running.listener import Listener
@@ -75,7 +75,7 @@ def start_as_master(
     run, built, environment = prepare(mastery.chain, tables, options, window)
     mastery.alerts.use(mastery.drafts, tables)
     signals()
-    if _undo_for_last(mastery, listener):
+    if _undo_for_last(mastery, built, listener):
         run, built, environment = prepare(mastery.chain, tables, options, window)
     kept = lifecycle.begin(mastery, run, built, tables.sources.mode, options.parameters)
     listener.run_began(run, "started")
@@ -84,28 +84,36 @@ def start_as_master(
     return _lead(mastery, kept, environment, listener)
 
 
-def _undo_for_last(mastery: Mastery, listener: Listener) -> bool:
+def undos_owed(chain: Chain, state: RunState, stand_in: Definitions) -> tuple[list[str], list[str]]:
+    """The undo jobs that an interrupted run has yet to start, and the jobs that a hold would keep its end waiting for.
+
+    `stand_in` serves if the run's own definitions are gone.
+    """
+    kept = snapshot.load(chain, state.run.id)
+    plan = Plan(kept.definitions if kept else Definitions(stand_in.jobs), [*state.markers, "master_cancel"])
+    undos = again.undos_to_start(plan, partial(markers.is_by_hand, chain.files, chain.status))
+    return undos, undos if "master_hold" in state.markers else plan.named(State.HELD)
+
+
+def _undo_for_last(mastery: Mastery, stand_in: Definitions, listener: Listener) -> bool:
     """If the last run's master died between a job and its undo, end that run as a cancel would. False if not."""
     chain, state = mastery.chain, runs.current(mastery.chain)
-    kept = snapshot.load(chain, state.run.id) if state and not state.result else None
-    if not state or not kept:
-        return False
-    plan = Plan(kept.definitions, state.markers)
-    undos = again.undos_to_start(plan, partial(markers.is_by_hand, chain.files, chain.status))
-    if not undos:
+    undos, held = undos_owed(chain, state, stand_in) if state and not state.result else ([], [])
+    if not state or not undos:
         return False
     lifecycle.refuse_if_jobs_live(mastery, state)
     owes = f"run {state.run.id} was interrupted before {some_of(undos)}"
-    if "master" in (holds := runs.holds(chain, state)) or any(plan.hold_on(plan.jobs[plan.position[u]]) for u in undos):
-        raise Busy(f"{owes}, which has to run first; held until `vsls release`: {some_of(sorted(holds))}")
+    if held:
+        raise Busy(f"{owes}, which has to run first; held until `vsls release`: {some_of(held)}")
     try:
-        environment = environment_of(chain, state.run)
+        kept, environment = kept_by(chain, state, mastery)
     except CannotGoOn:
-        raise Busy(f"{owes}, which can't run without that run's parameters; do its work, and touch its _end") from None
+        remedy = f"do its work yourself, and touch status/{undos[0]}_end"
+        raise Busy(f"{owes}, which can't run, as runs/{state.run.id} is gone or damaged; {remedy}") from None
     listener.notice(f"{owes}, which runs first")
     lifecycle.open_folders(mastery, state.run)
     master = Master(mastery, kept, environment, listener, state.run.slots)
-    master.order("master_cancel", "cancelled" if plan.cancelled else "interrupted")
+    master.order("master_cancel", "interrupted" if again.CANCELS.isdisjoint(state.markers) else "cancelled")
     master.lead()
     if signals().stops:
         raise Cancelled("stopped before the new run began")

@@ -21,5 +21,8 @@ class Listener:
     def notice(self, text: str) -> None:
         pass
 
+    def problem(self, text: str) -> None:
+        """For whoever reads only what went wrong."""
+
     def run_ended(self, run: Run, result: str) -> None:
         pass

@@ -136,19 +136,20 @@ class Master(Dispatcher):
             if at is None or self.plan.states[at] != State.RUNNING or claim != self.claims.read(name):
                 continue
             job, owner = self.plan.jobs[at], markers.owner_in(claim or {})
-            made = self.claims.attempts_at_shutdown(claim or {})
-            if not reason and (made or (owner and owner.is_here)) and self.plan.is_killed(job):
+            made = runs.attempts_at_shutdown(self.chain, self.run.id, claim or {})
+            was_stopped = made is not None
+            if not reason and (was_stopped or (owner and owner.is_here)) and self.plan.is_killed(job):
                 killed = "killed"
             may_run = kind == "lost" and not killed and (not self.plan.stopping or job.spec.when == "always")
-            if may_run and 0 < made <= job.spec.retries:
+            if may_run and made is not None and made <= job.spec.retries:
                 attempts[name] = made
             elif may_run and job.spec.rerun_lost and losses.get(name, 0) < MOST_LOSSES:
                 losses[name] = losses.get(name, 0) + 1
             else:
-                known = killed or TERMINATED * bool(made)
+                known = killed or TERMINATED * was_stopped
                 self.publish(name, "fail" if known else kind, known or reason or lifecycle.why_lost(owner))
                 continue
-            again.append((at, "stopped by SIGTERM" if made else "lost"))
+            again.append((at, "stopped by SIGTERM" if was_stopped else "lost"))
         names = [self.plan.jobs[at].name for at, _ in again]
         request = Request(names, set(definitions.alone).intersection(names))
         if again and self._store(before_clearing(self.plan, request)._replace(losses=losses, attempts=attempts)):

@@ -64,13 +64,18 @@ class _Rerun:
     def as_master(self) -> str:
         state = self._current()
         choice = _, built, request = self._choose(state)
-        if state.result == "ok" and not request.jobs and not Plan(built, set(state.markers) - again.CANCELS).unsettled:
+        if state.result == "ok" and not request.jobs and self._is_complete(state, built):
             self.listener.notice(f"run {state.run.id} ended ok: there is nothing to resume")
             return state.result
         signals()
         lifecycle.open_folders(self.mastery, state.run)
         self._ask(self.mastery.drafts, state, choice)
         return launch.go_on(self.mastery, state, self.listener, "resumed")
+
+    def _is_complete(self, state: RunState, built: Definitions) -> bool:
+        plan = Plan(built, set(state.markers) - again.CANCELS)
+        is_by_hand = partial(markers.is_by_hand, self.chain.files, state.folder)
+        return not plan.unsettled and not again.outdated(plan, is_by_hand).jobs
 
     def in_live_run(self) -> str | None:
         state = self._current()
@@ -127,7 +132,8 @@ class _Rerun:
         earlier = kept.definitions if kept else Definitions(())
         built = edits.carried_over(earlier, definitions.build(self.tables, environment, earlier))
         picked = select(built.jobs, self.named)
-        self._refuse_if_dropped_jobs_live(state, built)
+        is_by_hand = partial(markers.is_by_hand, chain.files, state.folder)
+        self._refuse_if_dropped_jobs_matter(state, earlier, built, is_by_hand)
         was_cancelled = _is_cancelled(state)
         built = built._replace(
             left_out=sorted(set(built.left_out).difference(built.jobs[at].name for at in picked)),
@@ -135,14 +141,25 @@ class _Rerun:
             only_asked=bool(picked) and (was_cancelled or built.only_asked),
         )
         plan = Plan(built, set(state.markers) - again.CANCELS)
-        stale = edits.older_than_new_parents(earlier, plan, partial(self._moment_of, state)) if kept else ()
-        is_by_hand = partial(markers.is_by_hand, chain.files, state.folder)
-        built, request = again.choose(plan, picked, self.alone, stale, is_by_hand)
+        built, request = again.choose(plan, picked, self.alone, is_by_hand)
+        built = built._replace(stale=edits.older_than_new_parents(earlier, plan, partial(self._moment_of, state)))
         if picked:
             again.refuse_if_blocked(plan, built, state.markers, request, picked)
         return generation, built, request
 
-    def _refuse_if_dropped_jobs_live(self, state: RunState, built: Definitions) -> None:
+    def _refuse_if_dropped_jobs_matter(
+        self, state: RunState, earlier: Definitions, built: Definitions, is_by_hand: again.IsByHand
+    ) -> None:
+        dropped = {job.name for job in earlier.jobs if job.undoes is not None}.difference(
+            job.name for job in built.jobs
+        )
+        if dropped and (
+            owed := sorted(dropped.intersection(again.undos_to_start(Plan(earlier, state.markers), is_by_hand)))
+        ):
+            raise Busy(
+                f"{some_of(owed)} has yet to undo what this run did, but is no longer in jobs/; "
+                f"put it back until the run has ended, or touch status/{owed[0]}_end"
+            )
         if gone := set(state.running_jobs()).difference(job.name for job in built.jobs):
             with Watch(self.chain) as watch:
                 if live := sorted(gone.intersection(runs.live_jobs(self.chain, state, watch))):

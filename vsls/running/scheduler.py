@@ -20,10 +20,10 @@ from vsls.disk.sources import Sources
 from vsls.disk.tables import Tables
 from vsls.disk.windows import last_instant_of, parse_time, scheduled_window
 from vsls.errors import Busy, CannotGoOn, DefinitionError, UsageError
-from vsls.model import Entry, Settings
+from vsls.model import Definitions, Entry, Settings
 from vsls.pure import windows
 from vsls.pure.schedule import Schedule, instant_of, iso_time
-from vsls.pure.text import epoch_of
+from vsls.pure.text import epoch_of, some_of
 from vsls.running import launch, lifecycle
 from vsls.running.listener import Listener
 from vsls.running.mastery import Mastery
@@ -38,6 +38,7 @@ class Tick:
         self.now = time.time()
         self.results: list[str] = []
         self._settled = 0
+        self._outline = Definitions(())
 
     def run(self, eager: bool) -> None:
         broken = self._check_definitions()
@@ -75,7 +76,7 @@ class Tick:
 
     def _check_definitions(self) -> DefinitionError | None:
         try:
-            definitions.outline(self.tables, self.chain.root)
+            self._outline = definitions.outline(self.tables, self.chain.root)
         except DefinitionError as error:
             tell_broken(self.mastery, error)
             return error
@@ -112,12 +113,18 @@ class Tick:
             mastery.watch.save()
             try:
                 self.results.append(launch.carry_on(mastery, now, self.listener))
-            except CannotGoOn as error:  # it must not stand in the way of the next night
+            except CannotGoOn as error:
                 with suppress(Busy):
-                    self.results.append(lifecycle.give_up(mastery, now).result)
-                    self.listener.notice(str(error))
-                    self.listener.run_ended(now.run, self.results[-1])
+                    self._give_up(now, str(error))
         mastery.release()
+
+    def _give_up(self, state: RunState, why: str) -> None:
+        """The run must not stand in the way of the next night."""
+        undos = launch.undos_owed(self.chain, state, self._outline)[0]
+        self.results.append(lifecycle.give_up(self.mastery, state).result)
+        text = f"run {state.run.id} was given up" + f", and {some_of(undos)} has not undone its work" * bool(undos)
+        self.mastery.alerts.tell(self.mastery.drafts, "fail", f"given up {state.run.id}", f"{text}\n{why}")
+        self.listener.problem(f"{text}: {why}")
 
     def _was_resumed(self, state: RunState) -> bool:
         return snapshot.record_of(self.chain, state.run.id).generation() > 1

@@ -181,7 +181,12 @@ def stop(chain: Chain) -> int | None:
     owner = markers.owner_in(_lock(chain).holder(Watch()) or {})
     if not owner or not owner.is_here:
         return None
-    os.kill(owner.pid, signal.SIGTERM)
+    try:
+        os.kill(owner.pid, signal.SIGTERM)
+    except PermissionError:
+        raise VslsError(
+            f"vsls serve (pid {owner.pid}) is another user's; `vsls hold` keeps it from starting runs"
+        ) from None
     deadline = time.monotonic() + 30
     while owner.process_lives():
         if time.monotonic() > deadline:

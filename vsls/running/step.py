@@ -73,6 +73,7 @@ class Step:
         self.environment = environment
         self.output = output
         self.supervisor = supervisor
+        self.attempts_made = spent
         self._first = self._attempt_number = spent + 1
 
     def run(self) -> Outcome:
@@ -104,6 +105,7 @@ class Step:
             if self._attempt_number > 1:
                 variables["VSLS_ATTEMPT"] = str(self._attempt_number)
                 self.output.note(f"attempt {self._attempt_number} of {spec.retries + 1} at {now_text()}")
+            self.attempts_made = self._attempt_number
             outcome = self._attempt(self._command(variables), variables)
             if outcome.exit and outcome.exit in spec.ok_exit:
                 return Outcome("end", outcome.exit, f"exit {outcome.exit}, which ok_exit allows")

@@ -159,7 +159,8 @@ class Wrapper:
             sync_open_folder(self._status)
             has_run_before = self._output.begin(name)
             has_begun, began = True, time.monotonic()
-            kind, code, reason, attempts = outcome = self._run(has_run_before)
+            step = Step(self._job, self.environment, self._output, self, self._order.attempts)
+            kind, code, reason, attempts = self._run(step, has_run_before)
         except Crowded:
             has_begun = False
             raise
@@ -168,7 +169,7 @@ class Wrapper:
             if not has_begun:
                 self._insist(drafts.remove, markers_of_job + "start")
         if reason == TERMINATED:
-            self._leave_to_master(outcome, claim)
+            self._leave_to_master(step.attempts_made, claim)
         if self._output.loss:
             reason = "; ".join(filter(None, (reason, f"its log is incomplete: {self._output.loss}")))
         duration = time.monotonic() - began
@@ -201,11 +202,11 @@ class Wrapper:
                 return False
         return not shared or not set(names).isdisjoint(self.chain.files.listing(self.chain.status))
 
-    def _run(self, has_run_before: bool) -> Outcome:
+    def _run(self, step: Step, has_run_before: bool) -> Outcome:
         output = self._output
         if has_run_before and not self._slurm_line:
             output.note(f"run again at {markers.now_text()}")
-        outcome = Step(self._job, self.environment, output, self, self._order.attempts).run()
+        outcome = step.run()
         output.end_step()
         # On a full disk the log waits for space, unless the job is to stop.
         while not output.catch_up() and outcome.reason != TERMINATED and not self._is_stop_asked():
@@ -213,9 +214,9 @@ class Wrapper:
                 break
         return outcome
 
-    def _leave_to_master(self, outcome: Outcome, claim: bytes) -> None:
+    def _leave_to_master(self, attempts: int, claim: bytes) -> None:
         """After TERM: end without an outcome if the job may yet run again, or if Slurm knows better why."""
-        spec, attempts = self._job.spec, outcome.attempts or 1
+        spec = self._job.spec
         if self._slurm_line:
             raise Fenced
         if attempts <= spec.retries or spec.rerun_lost:

@@ -64,6 +64,11 @@ class Progress(Listener):
         self._add(printable(text))
         self._write_some()
 
+    def problem(self, text: str) -> None:
+        self.close()
+        self._add(printable(text))
+        self._write_all(self.summary_fd)
+
     def run_ended(self, run: Run, result: str) -> None:
         if result == "ok":
             if self._plan and (unstarted := self._plan.named(State.STOPPED)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -40,8 +41,11 @@ def headline(seen: Observation, colour: bool) -> list[str]:
     elif elapsed:
         line += f" after {elapsed}"
     lines = [f"{line} ({tally(state_counts(seen.plan)) or 'no jobs'})"]
-    if not run.whole and seen.plan.definitions.left_out:
-        lines.append(f"a partial run: --only or --skip left out {some_of(seen.plan.definitions.left_out)}")
+    if not run.whole:
+        left_out = some_of(seen.plan.definitions.left_out)
+        lines.append(
+            "a partial run: it began with --only or --skip" + f", which leaves out {left_out}" * bool(left_out)
+        )
     if run.on_schedule:
         lines.append(f"window {short_time(run.window_start)} to {short_time(run.window_end)}")
     return lines
@@ -97,12 +101,18 @@ def advice(seen: Observation, command: str) -> list[str]:
     failed, lost = seen.plan.named(State.FAILED), seen.plan.named(State.LOST)
     if lost:
         lines.append(f"{some_of(lost)}: the outcome is unknown. To run it again: {command} rerun {lost[0]}")
-        lines.append(f"If it did its work: touch status/{lost[0]}_end; {command} resume")
+        lines.append(f"If it did its work: touch {_path(seen, f'{lost[0]}_end')}; {command} resume")
     if seen.result == "running":
         lines += [f"Once it is fixed: {command} rerun {failed[0]}"] if failed else []
     elif failed or (seen.result != "ok" and not lost):
         lines.append(f"{'Once it is fixed' if failed else 'To go on'}: {command} resume")
     return lines
+
+
+def _path(seen: Observation, marker: str) -> str:
+    from shlex import quote
+
+    return printable(quote(os.path.relpath(f"{seen.chain.status}/{marker}")))
 
 
 def last_night(entry: Entry | None, command: str, colour: bool) -> list[str]:
