@@ -66,8 +66,8 @@ COMMANDS = {
     "kill": Command(
         "orders", "kill jobs, or cancel and kill all", "vsls kill load", ("jobs", "JOB", "*", "none means all")
     ),
-    "hold": Command("orders", "don't start these jobs, or any", "vsls hold publish", _HELD),
-    "release": Command("orders", "undo a hold", "vsls release publish", _HELD),
+    "hold": Command("holds", "don't start these jobs, or any", "vsls hold publish", _HELD),
+    "release": Command("holds", "undo a hold", "vsls release publish", _HELD),
     "wait": Command(
         "orders",
         "block until a run or job ends, and exit as it did",

@@ -13,10 +13,11 @@ from itertools import dropwhile, islice
 from vsls.cli.context import say
 from vsls.disk import runs
 from vsls.disk.chain import Chain
-from vsls.disk.history import History, past_outcomes
+from vsls.disk.history import History
 from vsls.disk.liveness import Watch
 from vsls.disk.logs import Reader
 from vsls.disk.observe import Observation
+from vsls.disk.past_jobs import past_outcomes
 from vsls.errors import OK, Busy, UsageError
 from vsls.model import Entry, JobReport
 from vsls.pure.graph import select

@@ -8,19 +8,15 @@ of the master lock writes. The run in status/ is the truth about itself and over
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from itertools import islice
 
-from vsls.disk import markers
 from vsls.disk.chain import Chain
 from vsls.disk.drafts import Drafts
-from vsls.disk.files import read_bytes
 from vsls.disk.locks import generation_of
 from vsls.disk.records import Record, Value
 from vsls.disk.runs import RunState
-from vsls.model import Entry, JobReport
-from vsls.pure.plan import OUTCOME_MARKERS, marks_of
-from vsls.pure.text import epoch_of, spell
+from vsls.model import Entry
+from vsls.pure.text import epoch_of
 
 PAGE = 250
 _SKEW = 60  # between the clocks of hosts
@@ -47,16 +43,22 @@ class History:
 
     def good_entries(self, now: float) -> Iterator[Entry]:
         """The runs that have done their window's work."""
-        return (entry for entry, was_early in self._judged(now) if not was_early and counts(entry))
+        return (entry for entry in self._timely_runs(now) if entry.is_good)
 
-    def _judged(self, now: float) -> Iterator[tuple[Entry, bool]]:
-        """With each, whether its time had not yet come, as `now` or a later entry shows."""
+    def _timely_runs(self, now: float) -> Iterator[Entry]:
+        """Those that began once their window had closed, by their own clock and by all later ones."""
+        for entry, by in self._judged(now):
+            if entry.run and (epoch_of(entry.window_end) or 0) <= by and began_in_time(entry.time, entry.window_end):
+                yield entry
+
+    def _judged(self, now: float) -> Iterator[tuple[Entry, float]]:
+        """Each with the latest time at which it can have been made, as `now` and later entries show."""
         for entry in self._stored():
             made = epoch_of(entry.time)
             if entry.run:
-                yield entry, (epoch_of(entry.window_end) or 0) > now
+                yield entry, now
             elif (made or epoch_of(entry.window_end) or 0) <= now + _SKEW:
-                yield entry._replace(time=""), False
+                yield entry._replace(time=""), now
             now = min(now, made or now)
 
     def _stored(self) -> Iterator[Entry]:
@@ -99,10 +101,8 @@ class History:
 
     def last_night(self) -> Entry | None:
         """The latest run of the newest window among recent whole runs, unless that is the current run."""
-        recent = islice(self._judged(float("inf")), 2 * PAGE)
-        whole = [entry for entry, was_early in recent if entry.run and entry.whole and not was_early]
-        in_time = (entry for entry in whole if began_in_time(entry.time, entry.window_end))
-        newest = max(in_time, key=lambda entry: epoch_of(entry.window_end) or 0, default=None)
+        whole = (entry for entry in islice(self._timely_runs(float("inf")), PAGE) if entry.whole)
+        newest = max(whole, key=lambda entry: epoch_of(entry.window_end) or 0, default=None)
         return newest if newest != self._current_entry else None
 
     def _is_good_doubtful(self) -> bool:
@@ -166,32 +166,3 @@ def counts(entry: Entry) -> bool:
 def began_in_time(time: str, window_end: str) -> bool:
     """A run for a date in the future says nothing about that date's work."""
     return (epoch_of(time) or 0) >= (epoch_of(window_end) or 0)
-
-
-def past_outcome(chain: Chain, run_id: str, job: str) -> JobReport | None:
-    """How a job ended in an archived run, without a look at that run's other jobs."""
-    for state, kind in OUTCOME_MARKERS.items():
-        try:
-            return markers.report_of(
-                JobReport(job, state, "", "", None), markers.parse(read_bytes(f"{chain.run(run_id).path}/{job}_{kind}"))
-            )
-        except OSError:
-            continue
-    return None
-
-
-def past_outcomes(chain: Chain, run_id: str, pattern: str, names: Sequence[str]) -> list[JobReport]:
-    """Of the jobs that a name or glob meant in that run, whose items may have been others than today's `names`."""
-    if "/" not in pattern and (exact := past_outcome(chain, run_id, pattern)):
-        return [exact]
-    table, dot, item = pattern.partition(".")
-
-    def is_meant(job: str) -> bool:
-        its_table, _, its_item = job.partition(".")
-        if its_table.lower() == table.lower() and (not dot or its_item in (item, spell(item))):
-            return True
-        return fnmatchcase(job, pattern) or fnmatchcase(its_table, pattern)
-
-    had = set(filter(is_meant, marks_of(chain.files.listing(chain.run(run_id).path)))) - {"master"}
-    ordered = [*(name for name in names if name in had), *sorted(had.difference(names))]
-    return [report for job in ordered if (report := past_outcome(chain, run_id, job))]

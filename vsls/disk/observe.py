@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -28,6 +29,11 @@ def definitions_of(chain: Chain, state: RunState) -> Definitions:
     if kept := snapshot.load(chain, state.run.id):
         return kept.definitions
     return Definitions([Job(name, name, Spec(), ()) for name in sorted(marks_of(state.markers)) if name != "master"])
+
+
+def jobs_of_current_run(chain: Chain) -> Sequence[Job]:
+    state = runs.current(chain)
+    return definitions_of(chain, state).jobs if state else ()
 
 
 class Observation:

@@ -211,8 +211,11 @@ class Master(Dispatcher):
         """Parents first: while an undo job's markers stand, they show that nothing is owed."""
         plan, status = self.plan, self.chain.status
         names = [plan.jobs[at].name for at in sorted(positions)]
-        unfinished = (name for name in names if plan.marks.get(name, 0) & (START | END | SKIP) == START)
-        owners = (markers.owner_in(markers.read(self.chain.files, status, f"{name}_start")) for name in unfinished)
+        owners = []
+        for name in names:
+            if plan.marks.get(name, 0) & (START | END | SKIP) == START:
+                owners.append(markers.owner_in(markers.read(self.chain.files, status, f"{name}_start")))
+                self.drafts.beat()
         kill_leftovers(list(filter(None, owners)), self.settings.grace, self.drafts.beat)
         for marker in (f"{name}_{kind}" for name in names for kind in kinds):
             if marker in self.view.markers:

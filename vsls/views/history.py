@@ -12,7 +12,7 @@ from vsls.views.terminal import columns, short_time, took
 
 def runs_table(entries: Sequence[Entry], colour: bool) -> list[str]:
     rows = [
-        (entry.run or "-", short_time(entry.window_end), entry.result, took(entry.duration), _remark(entry))
+        (entry.run or "-", short_time(entry.window_end), entry.verdict, took(entry.duration), _remark(entry))
         for entry in entries
     ]
     return columns([("run", "window end", "result", "took", ""), *rows], colour, state_at=2)

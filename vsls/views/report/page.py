@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 from vsls import __version__
-from vsls.disk.history import past_outcome
 from vsls.disk.logs import last_lines
 from vsls.disk.markers import now_text
 from vsls.disk.observe import Observation
+from vsls.disk.past_jobs import past_outcome
 from vsls.model import Entry, JobReport, verdict
 from vsls.pure.text import printable, shorten
 from vsls.views.report import diagram, timeline
