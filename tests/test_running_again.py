@@ -249,12 +249,12 @@ def test_resume_does_not_run_a_lost_job_for_the_sake_of_its_pair(chain):
 
 
 def test_a_slow_kill_spares_the_jobs_that_it_sets_free(chain):
-    mounting(chain, ' | [tidy] | GATE | after = "work" | when = "always"', work='wait_for = "never"', umount="GATE")
-    master = chain.spawn("start")
+    more = ' | [tidy] | GATE | after = "work" | when = "always" | [slow] | GATE'
+    master = mounting(chain, more, work='wait_for = "never"', umount="GATE").spawn("start")
     chain.shows("mount_end")
     killer = chain.spawn("kill", slow=["^link .*master_(cancel|kill)", 1, 1.5])
     chain.began("umount", "tidy")
-    killer.ends(), chain.open(), master.ends(3)
+    killer.ends(), chain.shows("slow_fail"), chain.open(), master.ends(3)
     assert (chain.states()["umount"], chain.states()["tidy"]) == ("done", "done")
 
 
