@@ -109,7 +109,7 @@ def test_two_reruns_at_once_both_run(chain, live):
 def test_rerun_of_a_running_job_says_that_it_waits(chain):
     chain.define("[a] | GATE").run("start", "-d")
     chain.began("a")
-    assert "once a has ended" in chain.run("rerun", "a")
+    assert "waits for a to end" in chain.run("rerun", "a")
 
 
 def test_a_start_that_a_late_rerun_clears_is_still_undone(chain):

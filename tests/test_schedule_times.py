@@ -124,8 +124,8 @@ def test_the_zipapp_and_the_installed_command_agree_where_their_libraries_differ
     [
         ("0 22-6 * * *", "write 22-23,0-6"),
         ("0 22-6/2 * * *", "write 22,0,2,4,6"),
-        ("0 6 * * sat-sun", "write 6-7"),
-        ("0 6 * * fri-mon", "write 5-6,0-1"),
+        ("0 6 * * sat-sun", "write sat,sun"),
+        ("0 6 * * fri-mon", "write fri,sat,sun,mon"),
         ("0 6 1 nov-feb *", "write 11-12,1-2"),
         ("CRON_TZ=Europe/Berlin 0 6 * * *", "timezone ="),
         ("0 6 * * * /usr/bin/backup", "as a job's run"),

@@ -116,6 +116,8 @@ def do_report(arguments: Namespace) -> int:
     if path == "-":
         sys.stdout.buffer.write(page)
     else:
+        if path == seen.folder.report:
+            os.close(chain.files.open_log(path))  # so that all who share the chain can write it again
         with open(path, "wb") as file:
             file.write(page)
         say([printable(f"wrote {path}")])

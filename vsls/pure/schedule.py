@@ -135,12 +135,14 @@ def _plain_term(term: str, field: int) -> str:
         return term
     if first == last:
         return str(first)
-    parts = [(first, 7)] if field == 4 and not last else [(first, 6 if field == 4 else most), (least, last)]
-    ranges = ",".join(str(low) if low >= high else f"{low}-{high}" for low, high in parts)
-    if span and span[3]:
-        ranges = ",".join(
-            map(str, [value for low, high in parts for value in range(low, high + 1)][:: int(span[3][1:])])
-        )
+    parts, step = [(first, 6 if field == 4 else most), (least, last)], int(term.partition("/")[2] or 1)
+    values = [value for low, high in parts for value in range(low, high + 1)][::step]
+    if field == 4:
+        ranges = ",".join(names[value] for value in values)
+    elif step > 1:
+        ranges = ",".join(map(str, values))
+    else:
+        ranges = ",".join(str(low) if low == high else f"{low}-{high}" for low, high in parts)
     raise ValueError(f"a range must count up; for {term}, write {ranges}")
 
 

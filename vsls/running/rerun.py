@@ -86,9 +86,8 @@ class _Rerun:
             name, request = self._ask(drafts, state, choice)
         running = self._await_master(state, name, request)
         if running is not None:
-            once = f", once {some_of(running)} {'has' if len(running) == 1 else 'have'} ended" if running else ""
-            hint = f"; `vsls kill {running[0]}` ends it now" if running else ""
-            self.listener.notice(f"the live run will run {', '.join(self.named)} again{once}{hint}")
+            waits = f"; it waits for {some_of(running)} to end first, or for `vsls kill`" if running else ""
+            self.listener.notice(f"the live run will run {', '.join(self.named)} again{waits}")
             return None
         if _is_cancelled(state := self._current()):  # the cancel came after our request, and holds
             return state.result or launch.carry_on(self.mastery, state, self.listener)
