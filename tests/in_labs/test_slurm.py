@@ -83,13 +83,17 @@ def test_a_refused_submission_fails_the_job_with_slurms_message(chain):
     assert "invalid partition" in chain.marker("a_fail")["reason"].lower()
 
 
-def test_cancel_takes_pending_jobs_out_of_the_queue_and_resume_submits_them_again(chain):
+@pytest.mark.parametrize("master_lives", [True, False])
+def test_cancel_takes_pending_jobs_out_of_the_queue_and_resume_submits_them_again(chain, master_lives):
     master = chain.define(f'[a] | NOTE | each = "1..3" | {PENDING}').spawn("start")
     until(lambda: len(queue()) == 3)
     assert set(chain.states().values()) == {"queued"}
+    if not master_lives:
+        kill(master.pid)
     chain.run("cancel")
+    master.ends(3 if master_lives else -9)  # a live one may be first to take them out
     assert not queue()
-    master.ends(3)
+    chain.run("tick", code=0 if master_lives else 3)
     chain.define('[a] | NOTE | each = "1..3" | slurm = true').run("resume")
     assert sorted(chain.begun()) == ["a.1", "a.2", "a.3"]
 
