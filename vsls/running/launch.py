@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -70,8 +69,6 @@ def start(chain: Chain, tables: Tables, options: Options, listener: Listener) ->
 def start_as_master(
     mastery: Mastery, tables: Tables, options: Options, listener: Listener, window: Window | None = None
 ) -> str:
-    if gc.isenabled():
-        gc.collect()  # the run that this process led before
     run, built, environment = prepare(mastery.chain, tables, options, window)
     mastery.alerts.use(mastery.drafts, tables)
     signals()

@@ -6,6 +6,7 @@ after a second look at what is due, so a time fires once however many hosts tick
 
 from __future__ import annotations
 
+import gc
 import time
 from contextlib import suppress
 from zlib import crc32
@@ -152,6 +153,7 @@ class Tick:
                     return
                 window = scheduled_window(schedule, turn.fire, history.since(turn.fire, time.time()))
                 options = launch.Options(cause="schedule")
+                _free_last_run(self.results)
                 self.results.append(launch.start_as_master(mastery, self.tables, options, self.listener, window))
             except DefinitionError as error:
                 tell_broken(mastery, error, f"due {turn.fire}")
@@ -241,6 +243,7 @@ def backfill(
         for end in ends:
             while good and good[-1][0] < end:
                 since = good.pop()[1]
+            _free_last_run(results)
             mastery.take()
             window = scheduled_window(tables.schedule, end, since)
             results.append(launch.start_as_master(mastery, tables, launch.Options(parameters), listener, window))
@@ -248,6 +251,12 @@ def backfill(
                 break
             since = window.end if results[-1] == "ok" else since
     return results
+
+
+def _free_last_run(results: list[str]) -> None:
+    """The next master would freeze its garbage for good."""
+    if results:
+        gc.collect()
 
 
 def _good_ends(chain: Chain) -> dict[float, str]:
