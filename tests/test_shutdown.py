@@ -13,8 +13,12 @@ NOTE_ATTEMPT = "run = 'echo $VSLS_ATTEMPT >>attempts; exec sh steps/gate.sh'"
 
 
 def shut_down(chain, order=sorted):
+    """All are stopped first, so that none starts a process which would miss the TERM."""
+    for _ in range(2):
+        for pid in chain.processes():
+            kill(pid, signal.SIGSTOP)
     for pid in order(chain.processes()):
-        kill(pid, signal.SIGTERM)
+        kill(pid, signal.SIGTERM), kill(pid, signal.SIGCONT)
     chain.is_quiet()
 
 

@@ -163,7 +163,10 @@ def test_zsh_completes_job_names(chain):
 @pytest.mark.parametrize(
     ("command", "absent"),
     [
-        ("start", "smtplib ssl email subprocess cronsim dotenv zoneinfo vsls.running.events vsls.running.slurm"),
+        (
+            "start",
+            "smtplib ssl email subprocess cronsim zoneinfo vsls.disk.env_files vsls.running.events vsls.running.slurm",
+        ),
         ("status", "tomli subprocess signal vsls.running"),
         ("cancel", "tomli subprocess signal vsls.running.master"),
         ("tick", "tomli subprocess signal vsls.running"),
