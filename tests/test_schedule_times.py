@@ -99,6 +99,15 @@ def test_letter_case_and_spaces_do_not_matter(chain, text, first):
         ("daily 24:00", "not a time"),
         ("61 * * * *", "minute"),
         ("", "five cron fields"),
+        ("0 22-6 * * *", "write 22-23,0-6"),
+        ("0 22-6/2 * * *", "write 22,0,2,4,6"),
+        ("0 6 * * sat-sun", "write sat,sun"),
+        ("0 6 * * fri-mon", "write fri,sat,sun,mon"),
+        ("0 6 1 nov-feb *", "write 11-12,1-2"),
+        ("CRON_TZ=Europe/Berlin 0 6 * * *", "timezone ="),
+        ("0 6 * * * /usr/bin/backup", "as a job's run"),
+        ("@daily root backup --all", "as a job's run"),
+        ("0 0 6 * * mon", "not six"),
     ],
 )
 def test_a_bad_schedule_is_refused_with_the_reason(chain, text, reason):
@@ -117,21 +126,3 @@ def test_a_bad_schedule_is_refused_with_the_reason(chain, text, reason):
 def test_the_zipapp_and_the_installed_command_agree_where_their_libraries_differ(either, schedule, expected):
     shown = either.run("next", schedule, "--after", "2030-01-01T01:00", "--count", 2)
     assert [time[5:13] for time in shown.split()] == expected
-
-
-@pytest.mark.parametrize(
-    ("schedule", "advice"),
-    [
-        ("0 22-6 * * *", "write 22-23,0-6"),
-        ("0 22-6/2 * * *", "write 22,0,2,4,6"),
-        ("0 6 * * sat-sun", "write sat,sun"),
-        ("0 6 * * fri-mon", "write fri,sat,sun,mon"),
-        ("0 6 1 nov-feb *", "write 11-12,1-2"),
-        ("CRON_TZ=Europe/Berlin 0 6 * * *", "timezone ="),
-        ("0 6 * * * /usr/bin/backup", "as a job's run"),
-        ("@daily root backup --all", "as a job's run"),
-        ("0 0 6 * * mon", "not six"),
-    ],
-)
-def test_a_slip_from_a_crontab_says_what_to_write(chain, schedule, advice):
-    assert advice in chain.run("next", schedule, code=2)

@@ -205,12 +205,11 @@ class _Builder:
             from vsls.pure.addresses import addresses_of
 
             # A secret that this shell lacks must not keep the jobs from running; `check` insists on it.
-            variables, faults = self.environment.of_notifier(table)
+            variables, cause = self.environment.of_notifier(table)
             try:
                 addresses_of(table, variables)
             except ValueError as error:
                 if self.thorough or not isinstance(error, Unset):
-                    cause = f" ({faults[0]})" if faults else ""
                     self.faults.add(f"notify.{name}", str(error).partition(":")[0], f"{error}{cause}")
 
     def _report_cycle(self, path: Sequence[Job]) -> None:

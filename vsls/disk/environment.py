@@ -53,10 +53,11 @@ class Environment:
     def of_table(self, name: str, env_file: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
         return self.of(Job(name, name, Spec(env_file=env_file, env=env), ()))
 
-    def of_notifier(self, table: Mapping[str, Any]) -> tuple[dict[str, str], list[ValueError]]:
-        """What can be had, and the faults. The message may be about the very file that is missing."""
+    def of_notifier(self, table: Mapping[str, Any]) -> tuple[dict[str, str], str]:
+        """What can be had, and what to add to an error if that is not all. A message may be about that very fault."""
         faults: list[ValueError] = []
-        return self.of(Job("", "", Spec(env_file=table["env_file"], env=table["env"]), ()), faults.append), faults
+        variables = self.of(Job("", "", Spec(env_file=table["env_file"], env=table["env"]), ()), faults.append)
+        return variables, f" ({faults[0]})" if faults else ""
 
     def path(self, template: str, variables: Mapping[str, str]) -> str:
         return os.path.join(self.root, expand(template, variables))

@@ -14,7 +14,7 @@ from vsls.disk.environment import Environment
 from vsls.disk.files import Files
 from vsls.disk.locks import Lock
 from vsls.model import Job
-from vsls.pure.text import is_glob
+from vsls.pure.text import hash_of, is_glob
 from vsls.pure.variables import expand
 
 
@@ -46,18 +46,12 @@ def needs_of(job: Job, environment: Environment, run: RunFolder) -> list[Need]:
         if is_path:
             folder = os.path.realpath(os.path.join(environment.root, name)) + ".vsls"
         else:
-            folder = f"{run.locks}/lock.{_digest(name)}"
+            folder = f"{run.locks}/lock.{hash_of(name)[:20]}"
         needs[folder] = Need(folder, 1, f"lock {template}", is_path)
     if job.spec.parallel and job.item is not None:
         folder = f"{run.locks}/parallel.{job.table}"
         needs[folder] = Need(folder, job.spec.parallel, f"one of {job.spec.parallel} parallel places")
     return sorted(needs.values())
-
-
-def _digest(name: str) -> str:
-    from hashlib import sha256
-
-    return sha256(name.encode(errors="surrogatepass")).hexdigest()[:20]
 
 
 def awaited_files(job: Job, environment: Environment) -> tuple[list[str], int]:

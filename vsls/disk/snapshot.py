@@ -83,6 +83,11 @@ def load(chain: Chain, run_id: str) -> Snapshot | None:
     return Snapshot(generation, definitions, Run(**value["run"]), value["time"], value["host"])
 
 
+def grace_of(chain: Chain, run_id: str) -> float:
+    kept = load(chain, run_id)
+    return (kept.definitions.settings if kept else Settings()).grace
+
+
 def save_parameters(chain: Chain, drafts: Drafts, run_id: str, parameters: Mapping[str, str]) -> None:
     if parameters:
         data = records.encode({"parameters": parameters}, drafts)

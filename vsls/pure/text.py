@@ -51,10 +51,13 @@ def spell(item: str) -> str:
     """A spelling of any text that is safe in a file name and a shell. Plain text is its own."""
     if re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", item):
         return item
+    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', item)[:60]}-{hash_of(item)[:10]}"
+
+
+def hash_of(text: str) -> str:
     from hashlib import sha256
 
-    digest = sha256(item.encode(errors="surrogatepass")).hexdigest()[:10]
-    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', item)[:60]}-{digest}"
+    return sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 def printable(text: str) -> str:

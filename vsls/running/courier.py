@@ -41,8 +41,7 @@ _SKEW = 3 * 3600  # a host whose clock is this far behind must not send again wh
 
 def deliver(chain: Chain, news: bool, eager: bool) -> None:
     """With `news`, the markers are read first. One that is not `eager` lets a failed message rest a while."""
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _let_signals_in()
     with Drafts(chain.files, chain.drafts, _LOST_AFTER) as drafts:
         if news:
             events.collect(chain, drafts)
@@ -55,12 +54,16 @@ def deliver(chain: Chain, news: bool, eager: bool) -> None:
 
 def deliver_unstored(chain: Chain, event: messages.Event) -> None:
     """When the disk is too full for the outbox: one try, since nothing can be kept for another."""
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _let_signals_in()
     for name, table in outbox_of(chain).read()[1].get("notifiers", {}).items():
         if event["kind"] in table["on"]:
             with suppress(NotSent):
                 send(chain, name, table, _message_of(chain, table, [event], 0), lambda: None)
+
+
+def _let_signals_in() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
 def next_due(outbox: Value, name: str) -> float:

@@ -37,8 +37,8 @@ def stay_behind(directory: str | None) -> None:
 def _grace_of(directory: str | None) -> float:
     with suppress(OSError, VslsError):
         chain = Chain.find(directory)
-        if (state := runs.current(chain)) and (kept := snapshot.load(chain, state.run.id)):
-            return kept.definitions.settings.grace
+        if state := runs.current(chain):
+            return snapshot.grace_of(chain, state.run.id)
     return Settings().grace
 
 

@@ -134,5 +134,4 @@ def _kill_orphans(chain: Chain, state: RunState, jobs: Sequence[str]) -> None:
     for job in set(jobs).intersection(state.running_jobs()):
         owner = markers.owner_in(markers.read(chain.files, chain.status, f"{job}_start"))
         if owner and owner.is_here and not owner.process_lives():
-            kept = snapshot.load(chain, state.run.id)
-            owner.kill_step((kept.definitions.settings if kept else Settings()).grace)
+            owner.kill_step(snapshot.grace_of(chain, state.run.id))

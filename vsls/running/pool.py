@@ -121,8 +121,7 @@ class _Worker:
     """The pool's end in a wrapper process."""
 
     def __init__(self, workplace: Workplace, replies: int) -> None:
-        self._workplace, self._replies = workplace, replies
-        self._pid, self._dispatcher = os.getpid(), os.getppid()
+        self._workplace, self._replies, self._pid = workplace, replies, os.getpid()
         self._wrapper: Wrapper | None = None
         self._ahead: deque[tuple[int, tuple[Any, ...]]] = deque()
         self._untold: list[tuple[int, str, str, float]] = []
@@ -156,7 +155,8 @@ class _Worker:
             except Exception as error:
                 kind, reason, duration = REFUSED, self._log_traceback(name, error), 0
             self._untold.append((at, kind, reason[:_LONGEST_REASON], duration))
-            if kind != "end" or os.getppid() != self._dispatcher:  # a successor could not count our slot
+            # A successor of our dispatcher could not count our slot.
+            if kind != "end" or not self._wrapper or self._wrapper.is_orphaned():
                 break
         self._tell(is_idle=True)
 

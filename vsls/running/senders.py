@@ -49,8 +49,7 @@ def send(
     """Returns once the message was accepted, and else raises NotSent within the notifier's timeout."""
     start, end, since = message["window"]
     run = Run(message["run"], window_start=start, window_end=end, since=since)
-    variables, faults = Environment(chain.root, run, {}).of_notifier(table)
-    cause = f" ({faults[0]})" if faults else ""
+    variables, cause = Environment(chain.root, run, {}).of_notifier(table)
     try:
         addresses = addresses_of(table, variables)
     except ValueError as error:

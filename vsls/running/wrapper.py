@@ -88,7 +88,7 @@ class Wrapper:
         self._slurm_line = markers.lines(slurm=slurm_job or None)
         self.drafts = Drafts(chain.files, self.folder.drafts, lost_after)
         self.requests = Requests(chain, run.id)
-        self.dispatcher = os.getppid()
+        self._dispatcher = os.getppid()
         self._status = os.open(chain.status, os.O_RDONLY | os.O_DIRECTORY)
         self._beating = [self.drafts]
         self._output = Output(chain.files, self.folder)
@@ -98,6 +98,9 @@ class Wrapper:
     def close(self) -> None:
         self._output.close()
         self.drafts.close()
+
+    def is_orphaned(self) -> bool:
+        return os.getppid() != self._dispatcher
 
     def take(self, job: Job, order: Order, while_waiting: Callable[[], float]) -> Reply:
         if signal.sigtimedwait(_TERM, 0):
@@ -259,7 +262,7 @@ class Wrapper:
     def is_killed(self, poked: bool) -> bool:
         kills = [f"{self._job.name}_kill", *([] if self._order.spared else ["master_kill"])]
         with suppress(OSError):
-            return self._finds(kills, surely=poked or os.getppid() != self.dispatcher)
+            return self._finds(kills, surely=poked or self.is_orphaned())
         return False
 
     def is_cancelled(self) -> bool:
