@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -30,19 +31,26 @@ class Host(Chain):
         fresh_listing(self / "status")
         return super().marker(name)
 
-    def signal_all(self, number):
+    def freeze(self):
+        """nsenter stops itself when its child stops. Were we to stop it first, it could do so after the thaw."""
         for _ in range(2):  # the second pass gets what was being forked
             for pid in self.processes():
-                kill(pid, number)
-
-    def freeze(self):
-        self.signal_all(signal.SIGSTOP)
+                if not is_awake_nsenter(pid):
+                    kill(pid, signal.SIGSTOP)
+        until(lambda: not any(map(is_awake_nsenter, self.processes())))
 
     def thaw(self):
-        self.signal_all(signal.SIGCONT)
+        for pid in self.processes():
+            kill(pid, signal.SIGCONT)
 
     def is_quiet(self):
         until(lambda: len(self.processes()) <= 3, "all but the host itself ending")
+
+
+def is_awake_nsenter(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().split()[1:3] in (["(nsenter)", state] for state in "RSD")
+    return False
 
 
 def fresh_listing(folder):
