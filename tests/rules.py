@@ -5,38 +5,42 @@ import functools
 import pytest
 
 WITHOUT = {
-    "exclusive claim": [["vsls.disk.drafts", "os.link(draft, path)", "os.rename(draft, path)"]],
-    "token": [["vsls.disk.drafts", "return found == content", "return False"]],
-    "link retry": [["vsls.disk.drafts", "and time.monotonic() < deadline:\n", "and False:\n"]],
-    "second look": [["vsls.running.wrapper", "if not self._may_start():", "if False:"]],
-    "bell": [["vsls.running.wrapper", "self.requests.bell() == self._order.bell and ", ""]],
-    "fence": [["vsls.running.lifecycle", "fence(mastery.chain.files, mastery.chain.run(state.run.id).live)", "pass"]],
-    "burial": [["vsls.disk.liveness", 'fence(files, f"{drafts}/{owner.name}")', "pass"]],
-    "removal after rename": [
-        ["vsls.disk.drafts", "            files.remove_tree(folder + FENCED)\n", "            return\n"]
+    "exclusive claim": [["vsls.sharedfs.publisher", "os.link(draft, path)", "os.rename(draft, path)"]],
+    "token": [["vsls.sharedfs.publisher", "return found == content", "return False"]],
+    "link retry": [["vsls.sharedfs.publisher", "and time.monotonic() < deadline:\n", "and False:\n"]],
+    "second look": [["vsls.engine.wrapper", "if not self._may_start():", "if False:"]],
+    "bell": [["vsls.engine.wrapper", "self.requests.listing() == self._order.bell and ", ""]],
+    "fence": [
+        ["vsls.engine.lifecycle", "fence(master_lock.chain.files, master_lock.chain.run(state.run.id).live)", "pass"]
     ],
-    "second listing": [["vsls.disk.locks", "or max(map(generation_of, names), default=0) != mine", ""]],
-    "master_start first": [["vsls.running.lifecycle", "for name in reversed(names):", "for name in sorted(names):"]],
+    "burial": [["vsls.sharedfs.liveness", 'fence(files, f"{drafts}/{owner.name}")', "pass"]],
+    "removal after rename": [
+        ["vsls.sharedfs.publisher", "            files.remove_tree(folder + FENCED)\n", "            return\n"]
+    ],
+    "second listing": [["vsls.sharedfs.locks", "or max(map(generation_of, names), default=0) != mine", ""]],
+    "master_start first": [["vsls.engine.lifecycle", "for name in reversed(names):", "for name in sorted(names):"]],
     "request last": [
         [
-            "vsls.running.master",
-            "self.alerts.collect(self.drafts)",
-            "requests.remove(self.drafts, due)",
+            "vsls.engine.master",
+            "self.alerts.collect(self.publisher)",
+            "requests.remove(self.publisher, due)",
         ]
     ],
-    "events before moving": [["vsls.running.lifecycle", "        mastery.alerts.collect(drafts)\n", ""]],
+    "events before moving": [["vsls.engine.lifecycle", "        master_lock.alerts.collect(publisher)\n", ""]],
     "frozen batch": [
         [
-            "vsls.running.courier",
-            "record.update(drafts, partial(_freeze, chain, name))",
+            "vsls.notify.delivery",
+            "record.update(publisher, partial(_freeze, chain, name))",
             "_freeze(chain, name, record.read()[1])",
         ]
     ],
-    "firing recorded": [["vsls.running.lifecycle", "History(chain, state).add_run(drafts, state, final=True)", "pass"]],
-    "refresh": [["vsls.disk.files", "self.shared = filesystem_of(path) not in LOCAL_KINDS", "self.shared = False"]],
-    "stall restarts the wait": [["vsls.disk.liveness", "or stalled else", "else"]],
-    "sync": [["vsls.running.wrapper", "sync_open_folder(self._status)", "pass"]],
-    "slurm token": [["vsls.running.single", '.get("token") != self.token', '.get("token") is None']],
+    "firing recorded": [
+        ["vsls.engine.lifecycle", "History(chain, state).add_run(publisher, state, final=True)", "pass"]
+    ],
+    "refresh": [["vsls.sharedfs.files", "self.shared = filesystem_of(path) not in LOCAL_KINDS", "self.shared = False"]],
+    "stall restarts the wait": [["vsls.sharedfs.liveness", "or stalled else", "else"]],
+    "sync": [["vsls.engine.wrapper", "sync_open_folder(self._status)", "pass"]],
+    "slurm token": [["vsls.engine.single", '.get("token") != self.token', '.get("token") is None']],
 }
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from vsls.errors import Busy
 from vsls.model import Definitions, Job, Spec
-from vsls.pure import again
-from vsls.pure.plan import KINDS, Plan, State
+from vsls.plan import again
+from vsls.plan.plan import KINDS, Plan, State
 
 
 def random_definitions(rng, ends=True):

@@ -126,7 +126,7 @@ def test_a_time_that_fired_stays_fired_when_its_run_is_archived(chain, without):
     chain.kill_everything()
     master.ends(None)
     chain.open()
-    unrecorded = [["vsls.running.lifecycle", "History(chain, state).add_run(drafts, state, final=False)", "pass"]]
+    unrecorded = [["vsls.engine.lifecycle", "History(chain, state).add_run(publisher, state, final=False)", "pass"]]
     chain.run("start", "--date", "2030-01-01", now="2030-01-05T07:01+00:00", without=unrecorded + without)
     chain.run("tick", now="2030-01-05T07:02+00:00")
     assert len(chain.begun()) == 2

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.support import ROOT
-from vsls.disk.zones import load_zone
-from vsls.pure.schedule import Schedule, iso_time
+from vsls.host.zones import load_zone
+from vsls.times.schedule import Schedule, iso_time
 
 with open(ROOT / "tests/cases/schedules.tsv") as table:
     CASES = list(csv.DictReader(table, delimiter="\t"))

@@ -76,13 +76,13 @@ def test_a_step_that_cannot_be_spawned_for_a_while_waits_and_uses_no_attempt(cha
     ("text", "replacement", "logged"),
     [
         ("self._serial += 1", "1 / 0", "ZeroDivisionError"),
-        ("self._beating = [self.drafts]", "{}[1]", "KeyError"),
+        ("self._beating = [self.publisher]", "{}[1]", "KeyError"),
         ("duration = time.monotonic() - began", "[][1]", "IndexError"),
         ("self._serial += 1", "os.abort()", None),
     ],
 )
 def test_a_fault_in_the_wrapper_fails_the_run_and_its_traceback_is_logged(chain, text, replacement, logged):
-    master = chain.define("[a] | NOTE").spawn("start", without=[["vsls.running.wrapper", text, replacement]])
+    master = chain.define("[a] | NOTE").spawn("start", without=[["vsls.engine.wrapper", text, replacement]])
     assert master.wait(60) == 1
     assert chain.states() == {"a": "failed"}
     assert logged in chain.log("a").partition("Traceback")[2] if logged else "wrapper died" in chain.reason("a")

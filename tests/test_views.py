@@ -165,11 +165,11 @@ def test_zsh_completes_job_names(chain):
     [
         (
             "start",
-            "smtplib ssl email subprocess cronsim zoneinfo vsls.disk.env_files vsls.running.events vsls.running.slurm",
+            "smtplib ssl email subprocess cronsim zoneinfo vsls.notify.events vsls.engine.executors.slurm",
         ),
-        ("status", "tomli subprocess signal vsls.running"),
-        ("cancel", "tomli subprocess signal vsls.running.master"),
-        ("tick", "tomli subprocess signal vsls.running"),
+        ("status", "tomli subprocess signal vsls.engine"),
+        ("cancel", "tomli subprocess signal vsls.engine.master"),
+        ("tick", "tomli subprocess signal vsls.engine"),
     ],
 )
 def test_a_command_imports_only_what_it_uses(chain, command, absent):
@@ -178,7 +178,7 @@ def test_a_command_imports_only_what_it_uses(chain, command, absent):
     environment = {**chain.environment, "PYTHONPROFILEIMPORTTIME": "1"}
     report = subprocess.run([*VSLS, command], cwd=chain.root, env=environment, capture_output=True, text=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-    assert "vsls.disk.chain" in imported
+    assert "vsls.state.chain" in imported
     assert not imported & set(absent.split())
 
 

@@ -9,14 +9,15 @@ from argparse import Namespace
 
 from vsls.cli.context import own_command, parameters_in, say
 from vsls.cli.main import complain
-from vsls.disk import definitions, probe
-from vsls.disk.chain import Chain
-from vsls.disk.files import write_new
-from vsls.disk.sources import Sources, read_sources
-from vsls.disk.tables import Tables
+from vsls.config import definitions
+from vsls.config.keys import json_schema
+from vsls.config.sources import Sources, read_sources
+from vsls.config.tables import Tables
 from vsls.errors import FAILED, OK, UsageError
-from vsls.pure.keys import json_schema
-from vsls.pure.text import counted, printable, some_of
+from vsls.sharedfs.files import write_new
+from vsls.state import probe
+from vsls.state.chain import Chain
+from vsls.text import counted, printable, some_of
 from vsls.views import graph
 
 _FIRST_CHAIN = {
@@ -47,7 +48,7 @@ def do_init(arguments: Namespace) -> int:
 
 
 def do_import(arguments: Namespace) -> int:
-    from vsls.disk.importing.tree import ShellTree
+    from vsls.importers.shell_tree import ShellTree
 
     root, file = arguments.C or "", "jobs/chain.toml"
     tree = ShellTree(arguments.old, os.path.abspath(root))
@@ -77,8 +78,8 @@ def _write_chain(root: str, files: dict[str, str], mode: int = 0o666) -> None:
 
 
 def do_check(arguments: Namespace) -> int:
-    from vsls.pure.schedule import iso_time
-    from vsls.running import launch
+    from vsls.engine import launch
+    from vsls.times.schedule import iso_time
 
     chain, options = Chain.find(arguments.C), launch.Options(parameters_in(arguments.parameters), thorough=True)
     code, tables = OK, None
@@ -100,8 +101,8 @@ def do_check(arguments: Namespace) -> int:
 
 
 def _test_notifiers(chain: Chain, tables: Tables) -> int:
-    from vsls.running.courier import new_message, title_of
-    from vsls.running.senders import NotSent, send
+    from vsls.notify.delivery import new_message, title_of
+    from vsls.notify.transports import NotSent, send
 
     if not tables.notifiers:
         raise UsageError("there is no notifier to test; add a table such as [notify.oncall]")

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from vsls.cli.commands import CHAIN, COMMANDS
 from vsls.cli.context import say
-from vsls.disk import runs
-from vsls.disk.chain import Chain
 from vsls.errors import OK, UsageError, VslsError
+from vsls.state import runs
+from vsls.state.chain import Chain
 
 _SCRIPTS = {
     "bash": """\
@@ -58,21 +58,21 @@ def _choices(before: list[str], begun: str) -> list[str]:
     ]
     wanted += [takes for flags, takes, *_ in arguments if not flags.startswith("-")]
     if wanted[:1] == ["ID"]:
-        return runs.kept_ids(Chain.find(directory))
+        return runs.stored_ids(Chain.find(directory))
     return _job_names(Chain.find(directory), "." in begun) if wanted[:1] == ["JOB"] else []
 
 
 def _job_names(chain: Chain, with_items: bool) -> list[str]:
-    from vsls.disk.observe import definitions_of
-    from vsls.disk.sources import read_sources
-    from vsls.disk.tables import Tables
+    from vsls.config.sources import read_sources
+    from vsls.config.tables import Tables
+    from vsls.observe.reader import definitions_of
 
     tables = Tables(read_sources(chain)).jobs
     names = set(tables)
     if with_items:
-        from vsls.pure.text import spell
+        from vsls.text import safe_name
 
-        names.update(f"{name}.{spell(item)}" for name, table in tables.items() for item in table.get("each", ()))
+        names.update(f"{name}.{safe_name(item)}" for name, table in tables.items() for item in table.get("each", ()))
     if state := runs.current(chain):
         names.update(job.name if with_items else job.table for job in definitions_of(chain, state).jobs if job.table)
     return sorted(names)

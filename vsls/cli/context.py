@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from vsls.errors import UsageError
-from vsls.pure.text import VARIABLE_NAME, quoted
+from vsls.text import VARIABLE_NAME, quoted
 
 
 def say(lines: Iterable[str], stream: TextIO | None = None) -> bool:

@@ -8,22 +8,23 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from vsls.cli.context import say
-from vsls.disk import definitions, runs
-from vsls.disk.chain import Chain
-from vsls.disk.observe import jobs_of_current_run
-from vsls.disk.sources import read_sources
-from vsls.disk.tables import Tables
+from vsls.config import definitions
+from vsls.config.sources import read_sources
+from vsls.config.tables import Tables
+from vsls.engine import control
 from vsls.errors import OK, DefinitionError, UsageError
 from vsls.model import Job
-from vsls.pure.graph import select
-from vsls.pure.text import printable, some_of
-from vsls.running import orders
+from vsls.observe.reader import jobs_of_current_run
+from vsls.plan.graph import select
+from vsls.state import runs
+from vsls.state.chain import Chain
+from vsls.text import printable, some_of
 
 
 def do_hold(arguments: Namespace) -> int:
     chain = Chain.find(arguments.C)
     names = _names_in_run_or_files(chain, arguments.jobs) if arguments.jobs else []
-    orders.hold(chain, names, held=True)
+    control.hold(chain, names, held=True)
     say([f"held: {_shown(names or ['master'])}"])
     if (state := runs.current(chain)) and not state.result:
         held = set(names)
@@ -46,9 +47,9 @@ def do_release(arguments: Namespace) -> int:
     # To free one item of a job that is held as a whole, the others are held one by one.
     tables = {name.partition(".")[0] for name in names}.intersection(held - released)
     if tables and (others := set(_names_in_run_or_files(chain, [f"{table}.?*" for table in tables])) - names):
-        orders.hold(chain, sorted(others), held=True)
+        control.hold(chain, sorted(others), held=True)
     if released or tables:
-        orders.hold(chain, sorted(released | tables), held=False)
+        control.hold(chain, sorted(released | tables), held=False)
     released |= {name for name in names if name.partition(".")[0] in tables}
     still = runs.holds(chain)
     say([f"released: {_shown(released)}" if released else "nothing to release"])

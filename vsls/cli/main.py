@@ -13,7 +13,7 @@ from vsls import __version__
 from vsls.cli.commands import CHAIN, COMMANDS, overview
 from vsls.cli.context import say
 from vsls.errors import FAILED, OK, USAGE, DefinitionError, UsageError, VslsError, explain
-from vsls.pure.text import did_you_mean, printable, quoted
+from vsls.text import did_you_mean, printable, quoted
 
 _INTERRUPTED = 130
 _OTHER_NAMES = {"run": "start", "stop": "cancel", "ls": "status", "list": "status", "retry": "resume"}
@@ -84,7 +84,7 @@ def _dispatch(words: list[str]) -> int:
         say((), sys.stderr)
         return int(done.code or OK)
     if os.getpid() == 1 and name in _LEADING:
-        from vsls.running.first_process import stay_behind
+        from vsls.engine.first_process import stay_behind
 
         stay_behind(arguments.C)
     module = __import__(f"vsls.cli.{COMMANDS[name].module}", fromlist=["_"])

@@ -11,17 +11,17 @@ from collections.abc import Sequence
 from itertools import dropwhile, islice
 
 from vsls.cli.context import say
-from vsls.disk import runs
-from vsls.disk.chain import Chain
-from vsls.disk.history import History
-from vsls.disk.liveness import Watch
-from vsls.disk.logs import Reader
-from vsls.disk.observe import Observation
-from vsls.disk.past_jobs import past_outcomes
 from vsls.errors import OK, Busy, UsageError
 from vsls.model import Entry, JobReport
-from vsls.pure.graph import select
-from vsls.pure.text import printable, some_of
+from vsls.observe.past_jobs import past_outcomes
+from vsls.observe.reader import Observation
+from vsls.plan.graph import select
+from vsls.sharedfs.liveness import Liveness
+from vsls.state import runs
+from vsls.state.chain import Chain
+from vsls.state.history import History
+from vsls.state.logs import Reader
+from vsls.text import printable, some_of
 from vsls.views import history
 from vsls.views.terminal import wants_colour
 
@@ -31,14 +31,14 @@ _CACHED_FOR = 2.2  # seconds for which a FUSE client may serve a log as it was
 
 def do_log(arguments: Namespace) -> int:
     chain = Chain.find(arguments.C)
-    with Watch(chain, acts=False) as watch:
-        seen = _observe(chain, arguments.run, watch)
+    with Liveness(chain, acts=False) as liveness:
+        seen = _observe(chain, arguments.run, liveness)
         chosen = select(seen.plan.jobs, [arguments.job])
         names = [seen.plan.jobs[at].name for at in chosen]
         if arguments.follow:
             if len(names) > 1:
                 raise UsageError(f"-f follows one job; name one of {some_of(names)}")
-            _follow(seen, names[0], watch)
+            _follow(seen, names[0], liveness)
             return OK
         logged = set(chain.files.listing(seen.folder.path)) if len(names) > 1 or chain.files.shared else None
         found = False
@@ -52,12 +52,12 @@ def do_log(arguments: Namespace) -> int:
     return OK
 
 
-def _follow(seen: Observation, name: str, watch: Watch) -> None:
-    from vsls.running.awaiting import jobs_result, observe, rounds
+def _follow(seen: Observation, name: str, liveness: Liveness) -> None:
+    from vsls.observe.following import jobs_result, observe, rounds
 
     chain, reader, ended = seen.chain, Reader(seen.folder.log(name)), 0.0
     for _ in rounds(chain):
-        now = observe(chain, seen.run.id, watch)
+        now = observe(chain, seen.run.id, liveness)
         over = not now or name not in now.plan.position or jobs_result(now, [now.plan.position[name]])
         ended = (ended or time.monotonic()) if over else 0
         is_last = over and time.monotonic() >= ended + _CACHED_FOR * chain.files.shared
@@ -70,8 +70,8 @@ def _follow(seen: Observation, name: str, watch: Watch) -> None:
 def do_history(arguments: Namespace) -> int:
     chain = Chain.find(arguments.C)
     state = runs.current(chain)
-    with Watch(chain, acts=False) as watch:
-        seen = state and Observation(chain, state, watch)
+    with Liveness(chain, acts=False) as liveness:
+        seen = state and Observation(chain, state, liveness)
         entries = list((History(chain, seen.state, seen.result) if seen else History(chain, None)).entries())[::-1]
         if arguments.job:
             past = _past_of(chain, seen, entries, arguments.job)
@@ -91,12 +91,12 @@ def _past_of(
         now = [seen.report(at) for at in select(seen.plan.jobs, [pattern])] if seen else []
     except UsageError as error:
         unknown = error  # unless earlier runs had it
-    names, kept = [job.name for job in now], set(runs.kept_ids(chain))
+    names, snapshot = [job.name for job in now], set(runs.stored_ids(chain))
     past: list[tuple[Entry, JobReport]] = []
     for entry in entries:
         if seen and entry.run == seen.run.id:
             past += [(entry, job) for job in now]
-        elif entry.run in kept:
+        elif entry.run in snapshot:
             past += [(entry, job) for job in past_outcomes(chain, entry.run, pattern, names)]
     if unknown and not past:
         raise unknown
@@ -107,8 +107,8 @@ def do_report(arguments: Namespace) -> int:
     from vsls.views.report.page import render
 
     chain = Chain.find(arguments.C)
-    with Watch(chain, acts=False) as watch:
-        seen = _observe(chain, arguments.run, watch)
+    with Liveness(chain, acts=False) as liveness:
+        seen = _observe(chain, arguments.run, liveness)
         entries = (entry for entry in History(chain, None).entries() if entry.run)
         earlier = list(islice(dropwhile(lambda entry: entry.run >= seen.run.id, entries), _RECENT_RUNS))
         page = render(seen, earlier[::-1]).encode(errors="replace")
@@ -124,8 +124,8 @@ def do_report(arguments: Namespace) -> int:
     return OK
 
 
-def _observe(chain: Chain, run_id: str | None, watch: Watch) -> Observation:
+def _observe(chain: Chain, run_id: str | None, liveness: Liveness) -> Observation:
     state = runs.find(chain, run_id)
     if not state:
         raise Busy("no run yet; `vsls start` begins one")
-    return Observation(chain, state, watch)
+    return Observation(chain, state, liveness)

@@ -10,18 +10,18 @@ from contextlib import closing, suppress
 
 from vsls.cli.context import own_command, parameters_in, say
 from vsls.cli.main import complain
-from vsls.disk import runs
-from vsls.disk.chain import Chain
-from vsls.disk.liveness import Watch
-from vsls.disk.sources import read_sources
-from vsls.disk.tables import Tables
+from vsls.cli.progress import Progress
+from vsls.config.sources import read_sources
+from vsls.config.tables import Tables
+from vsls.engine import launch
+from vsls.engine.listener import Listener
 from vsls.errors import FAILED, OK, DefinitionError, VslsError, exit_code_of
+from vsls.host.signals import fork, redirect_output
 from vsls.model import Run
-from vsls.pure.text import some_of
-from vsls.running import launch
-from vsls.running.listener import Listener
-from vsls.running.signals import fork, redirect_output
-from vsls.views.progress import Progress
+from vsls.sharedfs.liveness import Liveness
+from vsls.state import runs
+from vsls.state.chain import Chain
+from vsls.text import some_of
 
 
 def do_start(arguments: Namespace) -> int:
@@ -33,7 +33,7 @@ def do_start(arguments: Namespace) -> int:
 
         run, definitions, _ = launch.prepare(chain, Tables(read_sources(chain)), options)
         state = runs.current(chain)
-        is_interrupted = state and runs.live_state(chain, state, Watch(chain, acts=False))[1] == "interrupted"
+        is_interrupted = state and runs.live_state(chain, state, Liveness(chain, acts=False))[1] == "interrupted"
         if state and is_interrupted and not state.result and (undos := launch.undos_owed(chain, state, definitions)[0]):
             say([f"first, for the interrupted run {state.run.id}: {some_of(undos, 10)}"])
         say(dry_run(run, definitions, runs.holds(chain)))
@@ -44,7 +44,7 @@ def do_start(arguments: Namespace) -> int:
             return launch.start(chain, Tables(read_sources(chain)), options, listener)
         except DefinitionError as error:
             if not os.isatty(2) and chain.files.exists(chain.outbox):  # under cron, where nobody reads the error
-                from vsls.running.scheduler import tell_broken_start
+                from vsls.scheduler.tick import tell_broken_start
 
                 with suppress(OSError, VslsError):
                     tell_broken_start(chain, error)
@@ -54,14 +54,14 @@ def do_start(arguments: Namespace) -> int:
 
 
 def do_resume(arguments: Namespace) -> int:
-    from vsls.running.rerun import run_again
+    from vsls.engine.rerun import run_again
 
     chain = Chain.find(arguments.C)
     return _lead(chain, arguments, lambda listener: run_again(chain, (), False, listener))
 
 
 def do_rerun(arguments: Namespace) -> int:
-    from vsls.running.rerun import run_again
+    from vsls.engine.rerun import run_again
 
     chain = Chain.find(arguments.C)
     return _lead(chain, arguments, lambda listener: run_again(chain, arguments.jobs, arguments.alone, listener))
@@ -74,7 +74,7 @@ def do_join(arguments: Namespace) -> int:
 
 
 def do_job(arguments: Namespace) -> int:
-    from vsls.running.single import run_job
+    from vsls.engine.single import run_job
 
     chain = Chain.find(arguments.C)
     reply = run_job(chain, arguments.job, arguments.token or "")

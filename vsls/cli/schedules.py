@@ -10,11 +10,11 @@ from contextlib import closing
 from functools import partial
 
 from vsls.cli.context import own_command, parameters_in, say
-from vsls.disk import idle
-from vsls.disk.chain import Chain
-from vsls.disk.sources import read_sources
+from vsls.config.sources import read_sources
 from vsls.errors import OK, UsageError, exit_code_of
-from vsls.pure.text import counted, show_duration
+from vsls.scheduler import idle
+from vsls.state.chain import Chain
+from vsls.text import counted, show_duration
 
 
 def do_tick(arguments: Namespace) -> int:
@@ -22,8 +22,8 @@ def do_tick(arguments: Namespace) -> int:
     sources, given = read_sources(chain), idle.circumstances(chain)
     if given and idle.recall(chain, sources, given):
         return OK
-    from vsls.running.scheduler import tick
-    from vsls.views.progress import Progress
+    from vsls.cli.progress import Progress
+    from vsls.scheduler.tick import tick
 
     with closing(Progress(chain, own_command(arguments))) as progress:
         progress.summary_fd = 2  # so that `tick >/dev/null` makes cron mail only what went wrong
@@ -31,9 +31,9 @@ def do_tick(arguments: Namespace) -> int:
 
 
 def do_serve(arguments: Namespace) -> int:
+    from vsls.cli.progress import Journal
     from vsls.cli.runs import in_background
-    from vsls.running import serve
-    from vsls.views.progress import Journal
+    from vsls.scheduler import serve
 
     chain = Chain.find(arguments.C)
     if arguments.stop:
@@ -46,14 +46,14 @@ def do_serve(arguments: Namespace) -> int:
 
 
 def do_backfill(arguments: Namespace) -> int:
-    from vsls.disk.tables import Tables
-    from vsls.pure.schedule import iso_time
-    from vsls.running import scheduler
-    from vsls.views.progress import Progress
+    from vsls.cli.progress import Progress
+    from vsls.config.tables import Tables
+    from vsls.scheduler import tick
+    from vsls.times.schedule import iso_time
 
     chain, parameters = Chain.find(arguments.C), parameters_in(arguments.parameters)
     tables = Tables(read_sources(chain))
-    ends = scheduler.windows_to_backfill(chain, tables, arguments.first, arguments.last)
+    ends = tick.windows_to_backfill(chain, tables, arguments.first, arguments.last)
     if not ends:
         say(["nothing to do: no window in that range has closed without a successful run"])
         return OK
@@ -62,16 +62,16 @@ def do_backfill(arguments: Namespace) -> int:
         say(iso_time(end, tables.schedule.zone) for end in ends)
         return OK
     with closing(Progress(chain, own_command(arguments))) as progress:
-        results = scheduler.backfill(chain, tables, ends, parameters, progress)
+        results = tick.backfill(chain, tables, ends, parameters, progress)
         progress.notice(f"backfill: {results.count('ok'):,} of {counted(len(ends), 'run')} ok")
     return _worst(results)
 
 
 def do_next(arguments: Namespace) -> int:
-    from vsls.disk.tables import Tables
-    from vsls.disk.windows import parse_time
-    from vsls.disk.zones import load_zone
-    from vsls.pure.schedule import Schedule, instant_of, iso_time
+    from vsls.config.run_window import parse_time
+    from vsls.config.tables import Tables
+    from vsls.host.zones import load_zone
+    from vsls.times.schedule import Schedule, instant_of, iso_time
 
     try:
         if arguments.schedule is not None:

@@ -11,29 +11,30 @@ from contextlib import suppress
 from typing import Any
 
 from vsls.cli.context import own_command, say
-from vsls.disk import idle, runs
-from vsls.disk.chain import Chain
-from vsls.disk.liveness import Watch
-from vsls.disk.observe import Observation
-from vsls.disk.outbox import unsent
-from vsls.disk.sources import read_sources
+from vsls.config.sources import read_sources
 from vsls.errors import OK, VslsError
 from vsls.model import Entry
+from vsls.notify.outbox import unsent
+from vsls.observe.reader import Observation
+from vsls.scheduler import idle
+from vsls.sharedfs.liveness import Liveness
+from vsls.state import runs
+from vsls.state.chain import Chain
 from vsls.views import status
 from vsls.views.terminal import is_terminal, wants_colour
 
 
 def do_status(arguments: Namespace) -> int:
     chain, shown = Chain.find(arguments.C), None
-    with Watch(chain, acts=False) as watch:
+    with Liveness(chain, acts=False) as liveness:
         if not arguments.watch:
-            say(_look(chain, arguments, watch, wants_colour())[0])
+            say(_look(chain, arguments, liveness, wants_colour())[0])
             return OK
-        from vsls.running.awaiting import rounds
+        from vsls.observe.following import rounds
 
         on_screen = is_terminal() and not arguments.json
         for _ in rounds(chain):
-            lines, states, running = _look(chain, arguments, watch, wants_colour())
+            lines, states, running = _look(chain, arguments, liveness, wants_colour())
             if on_screen and running:
                 _redraw(lines)
             elif on_screen or states != shown:
@@ -45,13 +46,13 @@ def do_status(arguments: Namespace) -> int:
     return OK
 
 
-def _look(chain: Chain, arguments: Namespace, watch: Watch, colour: bool) -> tuple[list[str], object, bool]:
+def _look(chain: Chain, arguments: Namespace, liveness: Liveness, colour: bool) -> tuple[list[str], object, bool]:
     """The lines, what has to change before they are worth printing again, and whether the run is going."""
     state = runs.find(chain, arguments.run)
-    seen = state and Observation(chain, state, watch)
+    seen = state and Observation(chain, state, liveness)
     chosen = None
     if seen and arguments.jobs:
-        from vsls.pure.graph import select
+        from vsls.plan.graph import select
 
         chosen = select(seen.plan.jobs, arguments.jobs)
     next_time, messages = _next_time(chain), unsent(chain)
@@ -85,7 +86,7 @@ def _last_night(seen: Observation) -> Entry | None:
     is_for_now = run.cause == "schedule" or (not run.on_schedule and run.window_end[:16] == run.time[:16])
     if seen.state.folder != seen.chain.status or (run.whole and is_for_now):
         return None
-    from vsls.disk.history import History
+    from vsls.state.history import History
 
     with suppress(OSError):
         return History(seen.chain, seen.state, seen.result).last_night()
@@ -98,8 +99,8 @@ def _next_time(chain: Chain) -> str:
         return ""
     if known := idle.recall(chain, sources):
         return known.next_time
-    from vsls.disk.tables import schedule_in
-    from vsls.pure.schedule import iso_time
+    from vsls.config.tables import schedule_in
+    from vsls.times.schedule import iso_time
 
     with suppress(VslsError, ValueError):
         if schedule := schedule_in(sources):

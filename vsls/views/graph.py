@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from vsls.model import Definitions, Job, Run
-from vsls.pure.outline import Node, nodes_of
-from vsls.pure.plan import Plan, State
-from vsls.pure.reasons import Reasons
-from vsls.pure.text import counted, printable, some_of
+from vsls.plan.outline import Node, nodes_of
+from vsls.plan.plan import Plan, State
+from vsls.plan.reasons import Reasons
+from vsls.text import counted, printable, some_of
 from vsls.views.terminal import columns
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vsls.model import Entry, JobReport
-from vsls.pure.text import some_of
+from vsls.text import some_of
 from vsls.views.terminal import columns, short_time, took
 
 

@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from vsls.disk.observe import Observation
 from vsls.model import Entry, verdict
-from vsls.pure.plan import Plan, State
-from vsls.pure.reasons import public_state
-from vsls.pure.text import printable, some_of
+from vsls.observe.reader import Observation
+from vsls.plan.plan import Plan, State
+from vsls.plan.reasons import public_state
+from vsls.text import printable, some_of
 from vsls.views.terminal import columns, painted, short_time, took
 
 BY_URGENCY = ("failed", "lost", "running", "queued", "held", "waiting", "blocked", "skipped", "done")

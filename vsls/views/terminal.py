@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from vsls.pure.text import printable, show_duration
+from vsls.text import printable, show_duration
 
 _RED, _GREEN, _YELLOW, _CYAN, _DIM = "1;31", "32", "33", "36", "2"
 _COLOURS = {

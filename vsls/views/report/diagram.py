@@ -8,8 +8,8 @@ from html import escape
 from itertools import groupby
 
 from vsls.model import Job, JobReport
-from vsls.pure.outline import Node, nodes_of
-from vsls.pure.text import printable, shorten
+from vsls.plan.outline import Node, nodes_of
+from vsls.text import printable, shorten
 from vsls.views.status import BY_URGENCY, tally
 from vsls.views.terminal import took
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 from vsls import __version__
-from vsls.disk.logs import last_lines
-from vsls.disk.markers import now_text
-from vsls.disk.observe import Observation
-from vsls.disk.past_jobs import past_outcome
 from vsls.model import Entry, JobReport, verdict
-from vsls.pure.text import printable, shorten
+from vsls.observe.past_jobs import past_outcome
+from vsls.observe.reader import Observation
+from vsls.state.logs import last_lines
+from vsls.state.markers import now_text
+from vsls.text import printable, shorten
 from vsls.views.report import diagram, timeline
 from vsls.views.report.style import STYLE
 from vsls.views.status import BY_URGENCY, state_counts

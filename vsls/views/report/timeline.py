@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from heapq import heappop, heappush
 from html import escape
 
-from vsls.disk.observe import Observation
 from vsls.model import JobReport
-from vsls.pure.text import epoch_of, printable, show_duration, some_of
+from vsls.observe.reader import Observation
+from vsls.text import epoch_of, printable, show_duration, some_of
 
 _MOST_NAMED, _MOST_BARS = 60, 5000
 _Spans = dict[int, tuple[float, float]]

@@ -1,0 +1,166 @@
+"""What `start` prints while it runs. No reader, slow or gone, can hold up the run."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from itertools import islice
+
+from vsls.engine.listener import Listener
+from vsls.model import Run, verdict
+from vsls.plan.plan import FAILURES, Plan, State
+from vsls.sharedfs.liveness import Liveness
+from vsls.state import markers, runs
+from vsls.state.chain import Chain
+from vsls.state.history import History
+from vsls.text import printable, show_duration, some_of
+from vsls.views.terminal import is_terminal, painted, took, wants_colour
+
+_CLEAR_LINE = "\r\x1b[K"
+_MOST_LOGS, _LOG_LINES = 3, 10
+
+
+class Progress(Listener):
+    def __init__(self, chain: Chain, command: str, on_begin: Callable[[Run], None] | None = None) -> None:
+        """`command` is how this user calls vsls for this chain."""
+        self.chain, self.command, self.on_begin = chain, command, on_begin
+        self.summary_fd = 1
+        self._unwritten = bytearray()
+        self._live, self._colour = is_terminal(), wants_colour()
+        self._live_line = ""
+        self._began = self._next_redraw = 0.0
+        self._usual: float | None = None
+        self._saw_all = False
+        self._plan: Plan | None = None
+        self._total: tuple[Plan, int] | None = None
+
+    def run_began(self, run: Run, how: str) -> None:
+        self._began, self._saw_all = time.monotonic(), how == "started"
+        self.notice(f"run {run.id} {how}" + (f" for {run.window_end}" if run.on_schedule else ""))
+        if self.on_begin:
+            self._write_all(1)
+            self.on_begin(run)
+            self._live = self._colour = False
+        if self._live:
+            self._usual = _usual_duration(self.chain) if self._saw_all and run.whole else None
+
+    def job_ended(self, name: str, state: str, duration: float | None, reason: str) -> None:
+        self._add(f"{painted(state, self._colour, 8)}{name}  {took(duration)}  {printable(reason)}".rstrip())
+
+    def progress(self, plan: Plan, running: Collection[str]) -> None:
+        self._plan = plan
+        if self._live and time.monotonic() >= self._next_redraw and len(self._unwritten) < 10_000:
+            self._next_redraw = time.monotonic() + 0.2
+            line = self._describe(plan, running)
+            if line != self._live_line and _is_in_foreground():
+                self._live_line = line
+                self._unwritten += (_CLEAR_LINE + line).encode()
+        self._write_some()
+
+    def notice(self, text: str) -> None:
+        self._add(printable(text))
+        self._write_some()
+
+    def problem(self, text: str) -> None:
+        self.close()
+        self._add(printable(text))
+        self._write_all(self.summary_fd)
+
+    def run_ended(self, run: Run, result: str) -> None:
+        if result == "ok":
+            if self._plan and (unstarted := self._plan.named(State.STOPPED)):
+                self._add(f"not started, as end_after was reached: {some_of(unstarted, 10)}")
+            rest = "" if run.whole else "; the jobs that were not left out are ok"
+            after = f" after {took(time.monotonic() - self._began)}" if self._saw_all else ""
+            self._add(f"run {run.id}: {painted(verdict(result, run.whole), self._colour)}{after}{rest}")
+        else:
+            self._add()
+            self._write_all(1)
+            for line in self._summary(run, result):
+                self._add(line)
+        self._write_all(1 if result == "ok" else self.summary_fd)
+
+    def close(self) -> None:
+        self._add()
+        self._write_all(1)
+
+    def _summary(self, run: Run, result: str) -> list[str]:
+        from vsls.observe.reader import Observation
+        from vsls.state.logs import last_lines
+        from vsls.views import status
+
+        state = runs.current(self.chain)
+        if not state or state.run.id != run.id:
+            return [f"run {run.id}: {result}"]
+        seen, lines = Observation(self.chain, state, Liveness()), []
+        for name in seen.plan.named(*FAILURES)[:_MOST_LOGS]:
+            report = seen.report(seen.plan.position[name])
+            log = last_lines(seen.folder.log(name), _LOG_LINES)
+            ending = f"; runs/{run.id}/{name}.log ends:" if log else ""
+            lines += ["", f"{name} {painted(report.state, self._colour)}: {report.reason}{ending}"]
+            lines += [f"  | {line}" for line in log]
+        return [*lines, *[""] * bool(lines), status.headline(seen, self._colour)[0], *status.advice(seen, self.command)]
+
+    def _describe(self, plan: Plan, running: Collection[str]) -> str:
+        if not self._total or self._total[0] is not plan:
+            self._total = plan, sum(bool(job.table) for job in plan.jobs)
+        total, spent = self._total[1], time.monotonic() - self._began
+        line = f"{total - plan.unsettled:,}/{total:,}  {show_duration(max(int(spent), 1))}"
+        if plan.cancelled:
+            line = "cancelling:"
+        elif self._usual and self._usual > spent:
+            line += f", about {show_duration(int(self._usual - spent) + 1)} left"
+        if running:
+            line += f"  running {some_of(list(islice(running, 3)), total=len(running))}"
+        else:
+            line += f"  waiting: `{self.command} status` says why"
+        with suppress(OSError):
+            return printable(line)[: (os.get_terminal_size(1).columns or 80) - 1]
+        return ""
+
+    def _add(self, line: str | None = None) -> None:
+        if self._live_line:
+            self._unwritten += _CLEAR_LINE.encode()
+            self._live_line, self._next_redraw = "", 0
+        if line is not None:
+            self._unwritten += f"{line}\n".encode(errors="replace")
+
+    def _write_some(self) -> None:
+        # As much as is sure to fit: the descriptor is shared, so it can't be made non-blocking.
+        while self._unwritten and select.select((), (1,), (), 0)[1]:
+            self._write(1, 256 if self._live else select.PIPE_BUF)
+
+    def _write_all(self, fd: int) -> None:
+        while self._unwritten:
+            select.select((), (fd,), ())
+            self._write(fd, 1 << 16)
+
+    def _write(self, fd: int, most: int) -> None:
+        try:
+            del self._unwritten[: os.write(fd, self._unwritten[:most])]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unwritten.clear()
+
+
+class Journal(Progress):
+    """For a log that nobody watches: each line has its time."""
+
+    def _add(self, line: str | None = None) -> None:
+        super()._add(line and f"{markers.now_text()} {line}")
+
+
+def _is_in_foreground() -> bool:
+    with suppress(OSError):
+        return os.tcgetpgrp(1) == os.getpgrp()
+    return False
+
+
+def _usual_duration(chain: Chain) -> float | None:
+    recent = islice(History(chain, None).entries(), 50)
+    durations = sorted([entry.duration for entry in recent if entry.is_good and entry.duration][:5])
+    return durations[(len(durations) - 1) // 2] if durations else None

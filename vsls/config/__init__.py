@@ -1,0 +1,1 @@
+"""From jobs/*.toml to definitions, commands and variables."""

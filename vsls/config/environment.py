@@ -1,0 +1,109 @@
+"""The variables that a job sees."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from vsls.config.variables import expand, size_of, value_of
+from vsls.model import Job, Run, Spec
+from vsls.sharedfs.files import read_bytes
+from vsls.text import printable
+
+
+class Environment:
+    """Later wins: what vsls was started in, `env_file`, `env`, the run's parameters, the VSLS_ variables."""
+
+    def __init__(self, root: str, run: Run, parameters: Mapping[str, str]) -> None:
+        self.root = root
+        self.fixed = {
+            **parameters,
+            "VSLS_DIR": root,
+            "VSLS_RUN": run.id,
+            "VSLS_DATE": run.date,
+            "VSLS_WINDOW_START": run.window_start,
+            "VSLS_WINDOW_END": run.window_end,
+            "VSLS_SINCE": run.since,
+        }
+        self._base = {**inherited(), **self.fixed}
+
+    def of(self, job: Job, on_fault: Callable[[ValueError], object] | None = None) -> dict[str, str]:
+        """Raises ValueError for an unset variable or a bad env_file. With `on_fault`, it goes on without those."""
+        own = {"VSLS_JOB": job.name, "VSLS_ITEM": job.item or "", "VSLS_ATTEMPT": "1"}
+        if job.file:
+            own["VSLS_FILE"] = os.path.join(self.root, job.file)
+        variables = {**self._base, **own}
+        if not job.spec.env_file and not job.spec.env:
+            return variables
+        layer = _Layer(variables, {*own, *self.fixed})
+        for name, template in (*((None, path) for path in job.spec.env_file), *job.spec.env.items()):
+            try:
+                if name is None:
+                    layer.read(self.root, expand(template, variables))
+                elif name not in layer.fixed:
+                    layer.set(name, expand(template, variables))
+            except ValueError as error:
+                if not on_fault:
+                    raise
+                on_fault(error)
+        return variables
+
+    def of_table(self, name: str, env_file: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
+        return self.of(Job(name, name, Spec(env_file=env_file, env=env), ()))
+
+    def of_notifier(self, table: Mapping[str, Any]) -> tuple[dict[str, str], str]:
+        """What can be had, and what to add to an error if that is not all. A message may be about that very fault."""
+        faults: list[ValueError] = []
+        variables = self.of(Job("", "", Spec(env_file=table["env_file"], env=table["env"]), ()), faults.append)
+        return variables, f" ({faults[0]})" if faults else ""
+
+    def path(self, template: str, variables: Mapping[str, str]) -> str:
+        return os.path.join(self.root, expand(template, variables))
+
+
+class _Layer:
+    """Adds to `variables`, but never changes those that are `fixed`."""
+
+    def __init__(self, variables: dict[str, str], fixed: set[str]) -> None:
+        self.variables, self.fixed = variables, fixed
+        self._room = os.sysconf("SC_ARG_MAX")
+
+    def set(self, name: str, value: str) -> None:
+        self._room -= len(value) - len(self.variables.get(name, ""))
+        if self._room < 0:
+            raise ValueError(_too_large())
+        self.variables[name] = value
+
+    def read(self, root: str, path: str) -> None:
+        from vsls.config import env_files
+
+        where = ""
+        try:
+            for line, name, value in env_files.read(os.path.join(root, path)):
+                if name not in self.fixed:
+                    where = f"line {line}: {name}: "
+                    self.set(name, value_of(value, self.variables, discreet=True))
+        except (OSError, ValueError) as error:
+            why = error.strerror if isinstance(error, OSError) else error
+            raise ValueError(f"env_file {printable(path)}: {where}{why}") from None
+
+
+def check_size(arguments: Sequence[str], variables: Mapping[str, str]) -> None:
+    """Raises ValueError if Linux would start no program with these. Each takes a pointer and a NUL as well."""
+    size = sum(map(size_of, (*arguments, *variables, *variables.values())))
+    if size + 9 * len(arguments) + 10 * len(variables) + 4096 > os.sysconf("SC_ARG_MAX"):
+        raise ValueError(_too_large())
+
+
+def _too_large() -> str:
+    most = os.sysconf("SC_ARG_MAX")
+    return f"the variables and arguments together are more than the {most:,} bytes that Linux passes to a program"
+
+
+@cache
+def inherited() -> dict[str, str]:
+    # Not os.environ, to which Python adds LC_CTYPE under cron's empty locale.
+    pairs = (entry.partition("=") for entry in os.fsdecode(read_bytes("/proc/self/environ")).split("\0"))
+    return {name: value for name, equals, value in pairs if name and equals and name != "VSLS_FILE"}

@@ -1,1 +1,0 @@
-"""The disk and the host: definitions, markers, runs, locks and processes."""

@@ -1,0 +1,1 @@
+"""Running jobs. Begin with launch.py and loop.py."""

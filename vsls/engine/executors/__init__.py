@@ -1,0 +1,1 @@
+"""Where jobs run. interface.py says what the loop asks of each."""

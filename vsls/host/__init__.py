@@ -1,0 +1,1 @@
+"""This host: its name, processes, signals and time zones."""

@@ -1,0 +1,1 @@
+"""From events to messages that a receiver has accepted."""

@@ -1,0 +1,140 @@
+"""Putting events into the outbox, each once.
+
+Failures and results derive from the markers, so a crash loses none: whoever comes next finds them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from zlib import crc32
+
+from vsls.notify.outbox import box_of, outbox_of
+from vsls.notify.wording import MOST_DETAILED, MOST_EVENTS, Event
+from vsls.sharedfs.publisher import Publisher
+from vsls.sharedfs.records import Value
+from vsls.state import markers, runs
+from vsls.state.chain import Chain
+from vsls.state.logs import last_lines
+from vsls.state.runs import RunState
+from vsls.text import epoch_of, printable, shorten, show_duration, some_of
+
+BROKEN = "broken"
+_MOST_KEYS = 200
+# Whoever types Ctrl-C or `vsls cancel` knows of it. These may come with nobody watching.
+_TOLD_CANCELS = {"timeout": "timed out and was cancelled", "SIGTERM": "was cancelled by SIGTERM, as at a shutdown"}
+
+
+def remember(chain: Chain, publisher: Publisher, notifiers: dict[str, Value]) -> None:
+    def change(outbox: Value) -> None:
+        if "notifiers" not in outbox and (state := runs.current(chain)) and state.result:
+            # What happened before there were notifiers is no news.
+            outbox.update(run=state.run.id, seen=sorted(_news(chain, state)))
+        outbox["notifiers"] = notifiers
+        outbox["boxes"] = {name: box_of(outbox, name) for name in notifiers}
+        outbox["told"] = [key for key in outbox.get("told", ()) if not key.startswith(BROKEN)]
+
+    outbox_of(chain).update(publisher, change)
+
+
+def tell(chain: Chain, publisher: Publisher, kind: str, key: str, text: str, jobs: Sequence[str]) -> None:
+    def change(outbox: Value) -> None:
+        if key not in outbox.setdefault("told", []):
+            outbox["told"] = [*outbox["told"], key][-_MOST_KEYS:]
+            _queue(
+                outbox, {"kind": kind, "text": shorten(text, 2000) + (f"\nRunning: {some_of(jobs, 10)}" * bool(jobs))}
+            )
+
+    outbox_of(chain).update(publisher, change)
+
+
+def collect(chain: Chain, publisher: Publisher) -> None:
+    state = runs.current(chain)
+    if not state:
+        return
+    news = _news(chain, state, publisher)
+    after = runs.current(chain)
+    if not after or after.run.id != state.run.id:
+        return  # the next master has queued them, and what we read may be its run's
+
+    def change(outbox: Value) -> None:
+        if state.run.id < outbox.get("run", ""):
+            return
+        seen = set(outbox.get("seen", ())) if state.run.id == outbox.get("run") else set()
+        fresh = [found for key, found in news.items() if key not in seen]
+        if not fresh:
+            return
+        outbox.update(run=state.run.id, seen=sorted(seen.union(news)))
+        failures = [(name, fields) for name, fields in fresh if name not in ("master_cancel", "master_end")]
+        most_lines = max((table["log_lines"] for table in outbox.get("notifiers", {}).values()), default=0)
+        for at, (name, fields) in enumerate(failures[:MOST_EVENTS]):
+            event = _failure(chain, state, name, fields, most_lines if at < MOST_DETAILED else 0)
+            _queue(outbox, {**event, "more": max(len(failures) - MOST_EVENTS, 0) if at == 0 else 0})
+        for name, fields in fresh:
+            if name in ("master_cancel", "master_end"):
+                _queue_result(outbox, state, name, fields)
+
+    outbox_of(chain).update(publisher, change)
+
+
+def _news(chain: Chain, state: RunState, publisher: Publisher | None = None) -> dict[str, tuple[str, dict[str, str]]]:
+    """Markers worth telling of, by a key that differs when a rerun fails in the same way."""
+    names = [f"{job}_fail" if f"{job}_fail" in state.markers else f"{job}_lost" for job in state.failed_jobs()]
+    names += ["master_cancel"] * ("master_cancel" in state.markers) + ["master_end"] * bool(state.result)
+    news = {}
+    for name in names:
+        if publisher:
+            publisher.beat()
+        if (data := chain.files.read(f"{state.folder}/{name}")) is not None:
+            fields = markers.parse(data)
+            if name != "master_cancel" or fields.get("reason") in _TOLD_CANCELS:
+                news[f"{crc32(name.encode(errors='replace')):x}-{crc32(data):x}"] = name, fields
+    return news
+
+
+def _failure(chain: Chain, state: RunState, marker: str, fields: dict[str, str], log_lines: int) -> Event:
+    job, _, kind = marker.rpartition("_")
+    host = markers.read(chain.files, state.folder, f"{job}_start").get("host") or fields.get("host", "an unknown host")
+    reason, code = fields.get("reason", "marked by hand"), fields.get("exit")
+    return {
+        "kind": "fail",
+        "job": printable(job),
+        "lost": kind == "lost",
+        "run": state.run.id,
+        "window": [state.run.window_start, state.run.window_end, state.run.since],
+        "host": host,
+        "reason": f"{reason}, exit {code}" if code and f"exit {code}" not in reason else reason,
+        "log": last_lines(chain.run(state.run.id).log(job), log_lines),
+    }
+
+
+def _queue_result(outbox: Value, state: RunState, marker: str, fields: dict[str, str]) -> None:
+    run = state.run
+    event = {"run": run.id, "window": [run.window_start, run.window_end, run.since]}
+    if marker == "master_cancel":
+        running = f"\nStill running: {some_of(state.running_jobs(), 10)}" * bool(state.running_jobs())
+        _queue(outbox, {**event, "kind": "fail", "text": f"run {run.id} {_TOLD_CANCELS[fields['reason']]}{running}"})
+    elif state.result == "interrupted" and run.cause != "job":
+        _queue(outbox, {**event, "kind": "fail", "text": f"run {run.id} was interrupted: its master died"})
+    elif state.result == "ok" and run.whole:
+        text = f"run {run.id} ended ok after {show_duration(state.duration or 0)}"
+        recovery = {**event, "kind": "recover", "text": f"recovered: {text}"}
+        # A good run for an earlier window does not mend a later one. A failure in the future was a wrong clock's.
+        failed, end = epoch_of(str(outbox.get("failing"))) or 0, epoch_of(run.window_end) or 0
+        recovered = not end < failed <= (epoch_of(run.time) or 0) and bool(outbox.pop("failing", False))
+        _queue(outbox, *[recovery] * recovered, {**event, "kind": "ok", "text": text})
+
+
+def _queue(outbox: Value, *alternatives: Event) -> None:
+    """Each notifier gets the first of these that it listens for."""
+    if alternatives[0]["kind"] == "fail":
+        ends = (outbox.get("failing", ""), alternatives[0].get("window", ["", ""])[1])
+        outbox["failing"] = max(filter(None, ends), key=lambda end: epoch_of(str(end)) or 0, default=True)
+    for name, table in outbox.get("notifiers", {}).items():
+        if event := next((event for event in alternatives if event["kind"] in table["on"]), None):
+            box = box_of(outbox, name)
+            # A full box lets the least urgent go, and among failures keeps the first, which name the cause.
+            box["events"].append(event)
+            if len(box["events"]) > MOST_EVENTS:
+                calm = [at for at, queued in enumerate(box["events"][:-1]) if queued["kind"] != "fail"]
+                gone = box["events"].pop(calm[0] if calm else -1 if "job" in event else -2)
+                box["folded"] += 1 + gone.get("more", 0)

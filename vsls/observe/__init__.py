@@ -1,0 +1,1 @@
+"""Reading a run from outside. Nothing here changes it."""

@@ -1,0 +1,117 @@
+"""`wait` and `log -f`: following a run from outside."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from vsls.errors import Busy, UsageError
+from vsls.model import Entry, verdict
+from vsls.observe.reader import Observation
+from vsls.plan.graph import select
+from vsls.plan.plan import SETTLED, State
+from vsls.plan.reasons import public_state
+from vsls.sharedfs.liveness import Liveness
+from vsls.state import runs
+from vsls.state.chain import Chain
+from vsls.state.history import History, began_in_time
+from vsls.text import epoch_of, show_duration
+from vsls.times.pace import Pace
+
+_GOOD = (State.DONE, State.SKIPPED)
+
+
+def rounds(chain: Chain, timeout: float | None = None) -> Iterator[None]:
+    """Yields whenever it is time to look again. Looking takes a small share of the time, however large the run."""
+    began, pace = time.monotonic(), Pace(10)
+    while True:
+        before = time.monotonic()
+        yield
+        now = time.monotonic()
+        pause = max(0.4 if chain.files.shared else min(0.02 + (now - began) / 50, 0.25), pace.pause_after(now - before))
+        if timeout is not None and now - began >= timeout:
+            raise Busy(f"gave up waiting after {show_duration(timeout)}")
+        time.sleep(pause if timeout is None else min(pause, began + timeout - now))
+
+
+def observe(chain: Chain, run_id: str, liveness: Liveness) -> Observation | None:
+    """None if the run was pruned."""
+    state = runs.current(chain)
+    state = state if state and state.run.id == run_id else runs.archived(chain, run_id)
+    return state and Observation(chain, state, liveness)
+
+
+def jobs_result(seen: Observation, chosen: Sequence[int]) -> tuple[str, str] | None:
+    """A result as a run would have it and what to say of it, or None while one of the jobs may still run."""
+    states = {seen.plan.states[at] for at in chosen}
+    if State.RUNNING in states or (seen.result == "running" and not SETTLED.issuperset(states)):
+        return None
+    worst = seen.report(next((at for at in chosen if seen.plan.states[at] not in _GOOD), chosen[-1]))
+    text = f"{worst.name}: {public_state(worst.state)}" + f" ({worst.reason})" * bool(worst.reason)
+    if states.issubset(_GOOD):
+        return "ok", text
+    if states.issubset((*_GOOD, State.STOPPED)) and seen.plan.cancelled:
+        return "timeout" if seen.marker("master_cancel").get("reason") == "timeout" else "cancelled", text
+    return "failed", text
+
+
+def wait(chain: Chain, job: str | None, date: str, timeout: float | None) -> tuple[str, str]:
+    """The result, and what to say of it."""
+    first = None if date else runs.find(chain, None)
+    if not date and not first:
+        raise Busy("there is no run to wait for; --date waits for one that has not begun")
+    is_meant = _has_date(chain, date) if date else lambda entry: bool(first and entry.run == first.run.id)
+    with Liveness(chain, acts=False) as liveness:
+        for _ in rounds(chain, timeout):
+            for entry in filter(is_meant, History(chain, runs.current(chain)).entries()):
+                if not entry.run:
+                    return "failed", f"the run of {entry.window_end} was {entry.result}"
+                seen = observe(chain, entry.run, liveness)
+                chosen = select(seen.plan.jobs, [job]) if job and seen else []
+                left_out = set(seen.plan.definitions.left_out) if job and seen else set()
+                # A run of some jobs only says nothing of that date's other work.
+                if (
+                    date
+                    and not entry.whole
+                    and not (seen and chosen and left_out.isdisjoint(seen.plan.jobs[at].name for at in chosen))
+                ):
+                    continue
+                if seen and chosen:
+                    if answer := jobs_result(seen, chosen):
+                        return answer
+                elif (result := seen.result if seen else entry.result) != "running":
+                    return result, f"run {entry.run}: {verdict(result, entry.whole)}"
+                break
+            else:
+                if first and not observe(chain, first.run.id, liveness):
+                    raise Busy(f"run {first.run.id} is gone")
+    raise AssertionError("rounds() never ends")
+
+
+def _has_date(chain: Chain, date: str) -> Callable[[Entry], bool]:
+    """Which runs `--date` means: those that `start --date` would make."""
+    from vsls.config.run_window import parse_time, window_for
+    from vsls.config.sources import read_sources
+    from vsls.config.tables import Tables
+    from vsls.times.schedule import iso_time
+
+    day, exact = parse_time(date).date().isoformat(), None
+    try:
+        tables = Tables(read_sources(chain))
+    except UsageError:
+        return lambda entry: entry.date == day
+    if tables.schedule or ":" in date:
+        end = window_for(tables, History(chain, None), date).end
+        day, instant, schedule = end[:10], int(epoch_of(end) or 0), tables.schedule
+        neighbours = (schedule.last_by(instant - 1), schedule.next_after(instant)) if schedule else ()
+        if not schedule or any(iso_time(other, schedule.zone)[:10] == day for other in neighbours):
+            exact = instant
+        # A long downtime is one entry for many windows.
+        return lambda entry: (
+            (entry.date == day if exact is None else epoch_of(entry.window_end) == exact)
+            # The schedule runs a window again that was run ahead of its time.
+            and (not schedule or time.time() < instant or began_in_time(entry.time, entry.window_end))
+            if entry.run
+            else (epoch_of(entry.window_start) or 0) < instant <= min(epoch_of(entry.window_end) or 0, time.time())
+        )
+    return lambda entry: entry.date == day

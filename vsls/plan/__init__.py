@@ -1,0 +1,1 @@
+"""What the markers mean for each job. No clock and no I/O."""

@@ -1,0 +1,186 @@
+"""Which jobs run again.
+
+`resume` and `rerun` choose jobs from markers that may be a moment old, and only ask for them. The master clears them.
+What keeps a run whole does not rest on that choice: `outdated` needs only the markers as they are now, and
+no job starts while it finds anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+from vsls.errors import Busy
+from vsls.model import Definitions
+from vsls.plan.pairs import undone_after, with_pairs
+from vsls.plan.plan import END, FAIL, KILL, LOST, OUTCOME, SKIP, START, YET_TO_START, Plan, State
+from vsls.plan.reasons import Reasons
+
+CANCELS = frozenset({"master_cancel", "master_kill", "master_end"})
+CLEARED = ("end", "skip", "fail", "lost", "kill", "queued", "start")  # in this order
+MOST_LOSSES = 3  # of a `rerun_lost` job, in case it is the job that brings its host down
+IsByHand = Callable[[str], bool]  # of a marker's name
+
+
+class Request(NamedTuple):
+    jobs: Collection[str]
+    alone: Collection[str] = ()  # those of them whose descendants stay as they are
+
+    @classmethod
+    def merged(cls, requests: Collection[Request]) -> Request:
+        jobs = {job for request in requests for job in request.jobs}
+        followed = {job for request in requests for job in set(request.jobs).difference(request.alone)}
+        return cls(jobs, jobs - followed)
+
+
+def choose(plan: Plan, picked: Collection[int], alone: bool, is_by_hand: IsByHand) -> tuple[Definitions, Request]:
+    """What the run is to do from now on, and the jobs to clear. With no job `picked`, this is `resume`."""
+    first = set(picked) or _failed(plan)
+    followed = set() if alone else set(first)
+    below = _below(plan, followed, past_hand=bool(picked))
+    followed |= {
+        at
+        for at in below
+        if (picked or plan.states[at] != State.LOST) and not _is_skipped_by_hand(plan, at, is_by_hand)
+    }
+    chosen = first | followed
+    chosen |= {at for at in with_pairs(plan, chosen) if not _is_skipped_by_hand(plan, at, is_by_hand)}
+    request = Request(_names(plan, chosen), _names(plan, chosen - followed))
+
+    definitions, losses = plan.definitions, dict(plan.definitions.losses)
+    for at in first:
+        if picked:
+            losses.pop(plan.jobs[at].name, None)
+        elif plan.states[at] == State.LOST:
+            losses[plan.jobs[at].name] = losses.get(plan.jobs[at].name, 0) + 1
+    asked = chosen if definitions.only_asked else first
+    return _asking_for(definitions, _names(plan, asked))._replace(losses=losses), request
+
+
+def refuse_if_blocked(
+    plan: Plan, definitions: Definitions, markers: Collection[str], request: Request, picked: Collection[int]
+) -> None:
+    cleared = {f"{job}_{kind}" for job in request.jobs for kind in CLEARED}
+    after = Plan(_asking_for(definitions, _acted(plan, request)), set(markers) - cleared - CANCELS)
+    if all(after.states[at] in (State.BLOCKED, State.STOPPED) for at in picked):
+        why = Reasons(after).of(min(picked))
+        raise Busy(f"{plan.jobs[min(picked)].name} can't run, as {why}; `vsls resume` goes on with the jobs before it")
+
+
+def outdated(plan: Plan, is_by_hand: IsByHand) -> Request:
+    """The jobs that were dealt with too early: a job above them, or between them and what they undo, is yet to run.
+
+    That comes of a new parent, of `resume` after a cancel, or of a job that was blocked and is now free.
+    """
+    jobs, alone = plan.jobs, set(plan.definitions.alone)
+    started = {at for at, job in enumerate(jobs) if plan.marks.get(job.name, 0) & (START | OUTCOME)}
+    if not started:
+        return Request(())
+    coming = {at for at, state in enumerate(plan.states) if state in YET_TO_START and at not in started}
+    coming -= {plan.position.get(name) for name in plan.requested}
+    below = _below(plan, (at for at in coming if jobs[at].name not in alone), past_hand=False)
+    below.update(plan.position[name] for name in plan.definitions.stale if name in plan.position)
+    followed = {at for at in below & started if plan.states[at] != State.LOST and _was_dealt_with(plan, at, is_by_hand)}
+    followed |= {at for at in started if _was_skipped_too_soon(plan, at) and _was_dealt_with(plan, at, is_by_hand)}
+    paired = with_pairs(plan, coming | followed) - followed
+    chosen = followed | {at for at in paired if at in coming or not _is_skipped_by_hand(plan, at, is_by_hand)}
+    chosen = {at for at in chosen if jobs[at].name not in plan.left_out}
+    if all(jobs[at].name in plan.requested for at in chosen & started):
+        return Request(())
+    only_for_pair = {at for at in chosen - followed if at in started or jobs[at].name in alone}
+    return Request(_names(plan, chosen), _names(plan, only_for_pair))
+
+
+def before_clearing(plan: Plan, request: Request) -> Definitions:
+    """What must be stored first, since the markers will no longer say it."""
+    definitions, cleared = plan.definitions, set(request.jobs)
+    return _asking_for(definitions, _acted(plan, request))._replace(
+        owed=_owed(plan),
+        undone=undone_after(plan, cleared),
+        stale=sorted(set(definitions.stale) - cleared),
+        alone=sorted({*(set(definitions.alone) - cleared), *request.alone}),
+        attempts={job: count for job, count in definitions.attempts.items() if job not in cleared},
+    )
+
+
+def _owed(plan: Plan) -> list[str]:
+    """The `undoes` jobs whose work is still to be done."""
+    return [
+        job.name
+        for job in plan.jobs
+        if job.undoes is not None and not plan.marks.get(job.name, 0) & END and plan.has_to_undo(job)
+    ]
+
+
+def undos_to_start(plan: Plan, is_by_hand: IsByHand) -> list[str]:
+    """Those that are owed, and that would never start if the run were closed now."""
+    found = []
+    for name in set(_owed(plan)) - plan.left_out:
+        marks, spec = plan.marks.get(name, 0), plan.jobs[plan.position[name]].spec
+        may_run_again = marks & (START | OUTCOME | KILL) == START and (spec.retries or spec.rerun_lost)
+        if may_run_again or not (
+            marks & (START | FAIL | KILL) or _is_skipped_by_hand(plan, plan.position[name], is_by_hand)
+        ):
+            found.append(name)
+    return sorted(found)
+
+
+def _asking_for(definitions: Definitions, names: Iterable[str]) -> Definitions:
+    if not definitions.only_asked and not definitions.end_after:
+        return definitions
+    return definitions._replace(asked_again=sorted({*definitions.asked_again, *names}))
+
+
+def _acted(plan: Plan, request: Request) -> Iterable[str]:
+    return (name for name in request.jobs if name in plan.position and plan.has_acted(plan.position[name]))
+
+
+def _failed(plan: Plan) -> set[int]:
+    """Lost jobs are the user's to judge. A kill that has not struck yet was meant for the run's first try."""
+    return {
+        at
+        for at, (job, state) in enumerate(zip(plan.jobs, plan.states))
+        if state == State.FAILED
+        or (state == State.LOST and job.spec.rerun_lost and plan.definitions.losses.get(job.name, 0) < MOST_LOSSES)
+        or plan.marks.get(job.name, 0) & (KILL | START | OUTCOME) == KILL
+    }
+
+
+def _below(plan: Plan, tops: Iterable[int], past_hand: bool) -> set[int]:
+    """The descendants. A job that was marked done by hand shields its own, unless `past_hand`."""
+    found: set[int] = set()
+    frontier = list(tops)
+    while frontier:
+        for child in plan.children[frontier.pop()]:
+            if child not in found and (past_hand or not _is_done_by_hand(plan, child)):
+                found.add(child)
+                frontier.append(child)
+    return {at for at in found if plan.jobs[at].table}
+
+
+def _was_dealt_with(plan: Plan, at: int, is_by_hand: IsByHand) -> bool:
+    """By vsls. What the user has touched stands."""
+    name = plan.jobs[at].name
+    marks = plan.marks.get(name, 0)
+    if name in plan.left_out or _is_done_by_hand(plan, at) or _is_skipped_by_hand(plan, at, is_by_hand):
+        return False
+    return bool(marks & (START | SKIP)) or (bool(marks & FAIL) and not is_by_hand(f"{name}_fail"))
+
+
+def _was_skipped_too_soon(plan: Plan, at: int) -> bool:
+    job = plan.jobs[at]
+    return job.undoes is not None and plan.marks[job.name] & (START | OUTCOME) == SKIP and plan.has_to_undo(job)
+
+
+def _is_skipped_by_hand(plan: Plan, at: int, is_by_hand: IsByHand) -> bool:
+    name = plan.jobs[at].name
+    return bool(plan.marks.get(name, 0) & SKIP) and is_by_hand(f"{name}_skip")
+
+
+def _is_done_by_hand(plan: Plan, at: int) -> bool:
+    marks = plan.marks.get(plan.jobs[at].name, 0)
+    return bool(marks & END) and marks & (START | FAIL | LOST) != START
+
+
+def _names(plan: Plan, positions: Iterable[int]) -> list[str]:
+    return [plan.jobs[at].name for at in sorted(positions)]

@@ -1,0 +1,73 @@
+"""A job's state as users name it, and why the plan put it there."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from vsls.plan.plan import FAILURE, FAILURES, PENDING, RESCUE_FAILURE, SETTLED, Plan, State
+from vsls.text import some_of
+
+PUBLIC_STATES = {
+    State.READY: State.WAITING,
+    State.STOPPED: State.BLOCKED,
+    State.TO_SKIP: State.SKIPPED,
+    State.TO_FAIL: State.WAITING,
+    State.TO_RECALL: State.QUEUED,
+}
+
+
+def public_state(state: str) -> str:
+    return PUBLIC_STATES.get(state, state)
+
+
+class Reasons:
+    """Remembers what it found, so that explaining every job of a plan takes linear time."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._causes: dict[tuple[int, int], int] = {}
+
+    def of(self, at: int) -> str:
+        plan = self._plan
+        job, state = plan.jobs[at], plan.states[at]
+        if state == State.WAITING:
+            return "waiting to be run again" if job.name in plan.requested else self._waiting_for(at)
+        if state == State.HELD:
+            return f"held by {plan.hold_on(job) or 'master'}_hold"
+        if state == State.BLOCKED:
+            cause = self._cause(at, RESCUE_FAILURE if at in plan.rescues else FAILURE)
+            return f"{plan.jobs[cause].name} {'was lost' if plan.states[cause] == State.LOST else 'failed'}"
+        if state == State.STOPPED:
+            return (
+                "the run was cancelled"
+                if plan.cancelled or plan.definitions.only_asked
+                else "the run reached end_after"
+            )
+        if state == State.TO_SKIP:
+            if job.name in plan.left_out:
+                return "left out by --only or --skip"
+            return "nothing upstream failed" if job.undoes is None else f"{plan.jobs[job.undoes].name} did not start"
+        return {State.TO_FAIL: "killed before it started", State.TO_RECALL: "leaving Slurm's queue"}.get(state, "")
+
+    def _waiting_for(self, at: int) -> str:
+        plan = self._plan
+        pending = [parent for parent in plan.jobs[at].parents if plan.passes(parent) & PENDING]
+        shown = []
+        for parent in islice(pending, 3):
+            cause = self._cause(parent, PENDING) if plan.states[parent] in SETTLED - {State.BUNDLE} else parent
+            state = public_state(plan.states[cause])
+            shown.append(plan.jobs[cause].name + ("" if state in (State.WAITING, State.BUNDLE) else f" ({state})"))
+        return "waiting for " + some_of(shown, total=len(pending))
+
+    def _cause(self, at: int, flag: int) -> int:
+        """The nearest job upstream from which `flag` stems."""
+        plan, path = self._plan, []
+        while (at, flag) not in self._causes:
+            path.append(at)
+            state = plan.states[at]
+            if state not in SETTLED if flag == PENDING else state in FAILURES:
+                break
+            at = next(parent for parent in plan.jobs[at].parents if plan.passes(parent) & flag)
+        cause = self._causes.get((at, flag), at)
+        self._causes.update(((step, flag), cause) for step in path)
+        return cause

@@ -1,1 +1,0 @@
-"""Decisions from values alone: no clock, no I/O."""

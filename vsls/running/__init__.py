@@ -1,1 +1,0 @@
-"""What acts: wrappers, the master loop, Slurm, the scheduler and notifiers."""

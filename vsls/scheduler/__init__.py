@@ -1,0 +1,1 @@
+"""Starting the runs that are due."""

@@ -1,0 +1,1 @@
+"""Files that several hosts use at once. Nothing here knows of jobs."""

@@ -1,0 +1,86 @@
+"""A JSON value that several hosts read and change.
+
+A file that is replaced can be served stale, so each change is a new file with the next number. The
+highest is the value. Linking the number decides between writers, as for a lock.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from vsls.errors import VslsError
+from vsls.model import FORMAT
+from vsls.sharedfs.files import Files, sync_folder
+from vsls.sharedfs.locks import generation_of
+from vsls.sharedfs.publisher import Publisher
+
+Value = dict[str, Any]
+T = TypeVar("T")
+
+
+def check_format(path: str, found: object) -> None:
+    if str(found).isascii() and str(found).isdigit() and int(str(found)[:9]) > FORMAT:
+        raise VslsError(f"{path} has format {found}, which a newer vsls wrote; use that one")
+
+
+def encode(value: Value, publisher: Publisher) -> bytes:
+    from zlib import crc32
+
+    body = json.dumps({**value, "format": FORMAT, "token": publisher.token()}, separators=(",", ":")).encode()
+    return b"%s\n%08x\n" % (body, crc32(body))
+
+
+def decode(path: str, data: bytes | None) -> Value:
+    """Empty for a file that is absent or damaged. The checksum on the second line tells."""
+    from zlib import crc32
+
+    body, _, checksum = (data or b"").partition(b"\n")
+    if not body or checksum != b"%08x\n" % crc32(body):
+        return {}
+    value: Value = json.loads(body)
+    check_format(path, value.pop("format"))
+    del value["token"]
+    return value
+
+
+class Record:
+    def __init__(self, files: Files, folder: str, mode: int = 0o666) -> None:
+        self.files = files
+        self.folder = folder
+        self.mode = mode
+
+    def generation(self) -> int:
+        return max(map(generation_of, self.files.listing(self.folder)), default=0)
+
+    def read(self) -> tuple[int, Value]:
+        while generation := self.generation():
+            path = f"{self.folder}/{generation}"
+            if (data := self.files.read(path)) is not None:
+                return generation, decode(path, data)
+            if self.generation() == generation:
+                return generation, {}
+        return 0, {}
+
+    def write(self, publisher: Publisher, after: int, value: Value) -> bool:
+        """Make `value` the successor of generation `after`. False if another writer came between."""
+        if not after:
+            self.files.make_folder(self.folder)
+        if not publisher.publish(f"{self.folder}/{after + 1}", encode(value, publisher), self.mode, durable=True):
+            return False
+        sync_folder(self.folder)
+        generations = set(map(generation_of, self.files.listing(self.folder)))
+        for older in generations:
+            if 0 < older <= after:
+                publisher.discard(f"{self.folder}/{older}")
+        return max(generations, default=0) == after + 1
+
+    def update(self, publisher: Publisher, change: Callable[[Value], T]) -> T:
+        """Apply `change`, which edits the value in place. It may be applied again to its own result."""
+        while True:
+            generation, value = self.read()
+            before = json.dumps(value)
+            result = change(value)
+            if json.dumps(value) == before or self.write(publisher, generation, value):
+                return result

@@ -1,0 +1,1 @@
+"""What a chain keeps on disk."""

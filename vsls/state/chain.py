@@ -1,0 +1,89 @@
+"""Where things are. Each path of a chain is spelled here and nowhere else."""
+
+from __future__ import annotations
+
+import os
+
+from vsls.errors import UsageError, VslsError
+from vsls.sharedfs.access import Access
+from vsls.sharedfs.files import Files
+
+
+class Chain:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.access = Access.to(root)
+        if self.access and self.access.is_for_root_alone:  # a checkout that its user may only read
+            self.access = Access.to(f"{root}/.vsls") or self.access
+        self.files = Files(root, self.access)
+        self.jobs = f"{root}/jobs"
+        self.status = f"{root}/status"
+        self.runs = f"{root}/runs"
+        self.latest = f"{root}/runs/latest"
+        self.state = state = f"{root}/.vsls"
+        self.drafts = f"{state}/drafts"
+        self.master_lock = f"{state}/master"
+        self.seen = f"{state}/seen"
+        self.history = f"{state}/history"
+        self.schedule = f"{state}/schedule"
+        self.idle = f"{state}/idle"
+        self.broken = f"{state}/broken"  # there while ticks can start no run
+        self.outbox = f"{state}/outbox"
+        self.outbox_locks = f"{state}/senders"
+        self.serve_locks = f"{state}/serve"
+        self.serve_log = f"{state}/serve.log"
+
+    @classmethod
+    def find(cls, directory: str | None) -> Chain:
+        # As after `cd`. A run then stays where it began, even if a link on the way is switched.
+        start = root = os.path.realpath(directory or ".")
+        while not directory and root != "/" and not _is_chain(root):
+            root = os.path.dirname(root)
+        if not _is_chain(root):
+            where = f"in {start}" if directory else f"in or above {start}"
+            raise UsageError(f"there is no jobs/ folder {where}; `vsls init` makes a chain")
+        return cls(root)
+
+    def make_folders(self) -> None:
+        if self.access and os.geteuid() not in (0, self.access.owner):
+            self._refuse_unless_shared(self.access)
+        for folder in (self.status, self.runs, self.state, self.drafts):
+            self.files.make_folder(folder)
+
+    def _refuse_unless_shared(self, access: Access) -> None:
+        if access.would_lock_owner_out() and os.access(self.root, os.W_OK):
+            raise VslsError(
+                f"{self.root}: its owner could not use what you would write here; "
+                "share it through a group that you both are in (chgrp -R GROUP; chmod -R g+rwX)"
+            )
+        snapshot = (self.drafts, self.master_lock, self.history, self.schedule, self.outbox, self.latest)
+        for folder in (self.status, self.runs, self.state, *snapshot):
+            if os.path.isdir(folder) and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+                raise VslsError(f"{folder}: you may not write here; its owner can share it with chmod -R g+rwX")
+
+    def run(self, run_id: str) -> RunFolder:
+        return RunFolder(f"{self.runs}/{run_id}")
+
+
+def _is_chain(root: str) -> bool:
+    # A run can be watched and cancelled while jobs/ is being replaced.
+    return os.path.isdir(f"{root}/jobs") or os.path.isdir(f"{root}/.vsls")
+
+
+class RunFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.definitions = f"{path}/.definitions"
+        self.parameters = f"{path}/.definitions/parameters"
+        self.report = f"{path}/report.html"
+        # Closing the run removes `live`, and with it every way to publish in the run's name.
+        self.live = live = f"{path}/.live"
+        self.drafts = f"{live}/drafts"
+        self.requests = f"{live}/requests"
+        self.locks = f"{live}/locks"
+        self.submitted = f"{live}/submitted"
+        self.stopped = f"{live}/stopped"  # then a claim's token: a shutdown stopped that job
+        self.reserve = f"{live}/reserve"
+
+    def log(self, job: str) -> str:
+        return f"{self.path}/{job}.log"

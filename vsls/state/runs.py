@@ -1,0 +1,187 @@
+"""Runs as the disk shows them: the one in status/, and earlier ones in their folders."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from vsls.errors import UsageError
+from vsls.model import FORMAT, RESULTS, Entry, Run, Settings
+from vsls.plan.plan import END, FAIL, LOST, SKIP, is_running, marks_of
+from vsls.sharedfs import records
+from vsls.sharedfs.liveness import Liveness
+from vsls.sharedfs.locks import Lock
+from vsls.sharedfs.publisher import Publisher
+from vsls.state import markers, snapshots
+from vsls.state.chain import Chain
+from vsls.text import epoch_of, printable
+
+RUN_ID = r"[0-9]{8}T[0-9]{6}\.[0-9]{3}Z"
+
+
+class RunState(NamedTuple):
+    run: Run
+    folder: str  # where its markers are
+    markers: Collection[str]
+    result: str  # empty until the run is over
+    duration: float | None = None
+
+    def running_jobs(self) -> list[str]:
+        return sorted(name for name, marks in marks_of(self.markers).items() if is_running(marks) and name != "master")
+
+    def failed_jobs(self) -> list[str]:
+        if not any(name.endswith(("_fail", "_lost")) for name in self.markers):
+            return []
+        marks = marks_of(self.markers)
+        marks.pop("master", None)
+        return sorted(name for name, bits in marks.items() if bits & (FAIL | LOST) and not bits & (END | SKIP))
+
+    def entry(self, result: str = "") -> Entry:
+        run, failed = self.run, self.failed_jobs()[:10]
+        window = run.window_start, run.window_end
+        return Entry(run.id, result or self.result, *window, run.time, self.duration, run.whole, failed)
+
+
+def master_lock(chain: Chain) -> Lock:
+    return Lock(chain.files, chain.master_lock, chain.drafts)
+
+
+def current(chain: Chain) -> RunState | None:
+    """The run whose markers are in status/."""
+    return _read(chain, chain.status)
+
+
+def find(chain: Chain, run_id: str | None) -> RunState | None:
+    """The run with this id or the only one that begins so; by default the current or last one."""
+    state = current(chain)
+    if run_id in (None, "latest"):
+        return state or next(filter(None, (archived(chain, id) for id in reversed(stored_ids(chain)))), None)
+    matches = [stored for stored in stored_ids(chain) if stored.startswith(str(run_id))]
+    if len(matches) == 1 and (found := state if state and state.run.id == matches[0] else archived(chain, matches[0])):
+        return found
+    problem = "several runs begin with" if len(matches) > 1 else "no logs or markers are kept of a run"
+    raise UsageError(f'{problem} "{printable(str(run_id))}"; `vsls history` lists the runs')
+
+
+def archived(chain: Chain, run_id: str) -> RunState | None:
+    state = _read(chain, chain.run(run_id).path, run_id)
+    return state and state._replace(result=state.result or "interrupted")
+
+
+def _read(chain: Chain, folder: str, run_id: str = "") -> RunState | None:
+    while "master_start" in (names := set(chain.files.names(folder) or ())):
+        start = chain.files.read(f"{folder}/master_start")
+        end = markers.read(chain.files, folder, "master_end") if "master_end" in names else {}
+        # A new run may have come between the listing and the reading.
+        if start is None or (end and start != chain.files.read(f"{folder}/master_start")):
+            continue
+        run = _run_from(chain, markers.parse(start), run_id)
+        result = end.get("result", "")
+        return run and RunState(run, folder, names, result if result in RESULTS else "", markers.seconds_in(end))
+    return None
+
+
+def _run_from(chain: Chain, fields: dict[str, str], run_id: str) -> Run | None:
+    records.check_format(f"{chain.status}/master_start", fields.get("format"))
+    if "token" in fields and re.fullmatch(RUN_ID, fields.get("run", "")):
+        texts = (fields.get(key, "") for key in ("run", "time", "host", "cause", "window_start", "window_end", "since"))
+        flags = (fields.get(key) == "yes" for key in ("whole", "on_schedule"))
+        slots, parameters = (markers.count_in(fields, key) for key in ("slots", "parameters"))
+        return Run._make((*texts, *flags, slots or 0, parameters))
+    # The marker is damaged, but the snapshot has a copy.
+    run_id = run_id or latest_id(chain)
+    snapshot = snapshots.load(chain, run_id) if run_id else None
+    return snapshot.run if snapshot else Run(run_id, whole=False) if run_id else None
+
+
+def start_content(publisher: Publisher, run: Run) -> bytes:
+    window = {key: getattr(run, key) or None for key in ("cause", "window_start", "window_end", "since", "slots")}
+    flags = {key: "yes" if getattr(run, key) else "no" for key in ("whole", "on_schedule")}
+    return markers.content(
+        publisher, markers.lines(run=run.id, format=FORMAT, **window, **flags, parameters=run.parameters)
+    )
+
+
+def live_state(chain: Chain, state: RunState, liveness: Liveness) -> tuple[RunState, str]:
+    """The run, read anew if need be, and "running" or its result."""
+    if state.result:
+        return state, state.result
+    if master_lock(chain).holder(liveness):
+        return state, "running"
+    # Its master may have ended it between our two reads.
+    again = current(chain)
+    state = again if again and again.run.id == state.run.id else archived(chain, state.run.id) or state
+    return state, state.result or ("cancelled" if "master_end" in state.markers else "interrupted")
+
+
+def live_jobs(chain: Chain, state: RunState, liveness: Liveness) -> dict[str, dict[str, str]]:
+    """The claims of the jobs that may still be running."""
+    drafts = chain.run(state.run.id).drafts
+    claims = {job: markers.read(chain.files, state.folder, f"{job}_start") for job in state.running_jobs()}
+    return {
+        job: claim
+        for job, claim in claims.items()
+        if not liveness.is_dead(markers.owner_in(claim), chain.files, drafts)
+    }
+
+
+def attempts_at_shutdown(chain: Chain, run_id: str, claim: dict[str, str]) -> int | None:
+    """None unless the job's wrapper has left word that TERM stopped it, and that it may run again."""
+    note = f"{chain.run(run_id).stopped}.{claim.get('token', '').replace('/', '')}"
+    return markers.count_in(markers.parse(chain.files.read(note)), "attempts")
+
+
+def holds(chain: Chain, state: RunState | None = None) -> set[str]:
+    """The names that are held. A current `state` spares a listing."""
+    names = state.markers if state and state.folder == chain.status else chain.files.listing(chain.status)
+    return {name.removesuffix("_hold") for name in names if name.endswith("_hold")}
+
+
+def stored_ids(chain: Chain) -> list[str]:
+    return sorted(filter(re.compile(RUN_ID).fullmatch, chain.files.listing(chain.runs)))
+
+
+def latest_id(chain: Chain) -> str:
+    with suppress(OSError):
+        if not chain.files.shared and re.fullmatch(RUN_ID, target := os.readlink(chain.latest)):
+            return target
+    return max(stored_ids(chain), default="")
+
+
+def new_id(after: str) -> str:
+    """The time in UTC, or just after the last run if the clock was set back."""
+    milliseconds = max(int(time.time() * 1000), round(time_of_id(after) * 1000) + 1 if after else 0)
+    return time.strftime(f"%Y%m%dT%H%M%S.{milliseconds % 1000:03}Z", time.gmtime(milliseconds // 1000))
+
+
+def time_of_id(run_id: str) -> float:
+    return epoch_of(re.sub(r"(....)(..)(..)T(..)(..)(.*)Z", r"\1-\2-\3T\4:\5:\6+00:00", run_id)) or 0
+
+
+def _began(chain: Chain, run_id: str) -> float:
+    """IDs never go back, so after a clock that was ahead they are ahead too."""
+    if time_of_id(run_id) <= time.time():
+        return time_of_id(run_id)
+    return epoch_of(markers.read(chain.files, chain.run(run_id).path, "master_start").get("time", "")) or time.time()
+
+
+def prune(chain: Chain, own_id: str, settings: Settings, between: Callable[[], object]) -> list[OSError]:
+    """Remove the folders of earlier runs beyond `keep`. One that resists doesn't shield the rest."""
+    if not settings.keep_runs and not settings.keep_seconds:
+        return []
+    earlier = [run_id for run_id in stored_ids(chain) if run_id < own_id]
+    if settings.keep_runs:
+        old = earlier[: max(len(earlier) + 1 - settings.keep_runs, 0)]
+    else:
+        old = [run_id for run_id in earlier if _began(chain, run_id) < time.time() - settings.keep_seconds]
+    errors = []
+    for run_id in old:
+        try:
+            chain.files.remove_tree(chain.run(run_id).path, between)
+        except OSError as error:
+            errors.append(error)
+    return errors

@@ -1,0 +1,113 @@
+"""What a run keeps of its beginning: definitions and parameters."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from vsls.host.processes import host_name
+from vsls.model import Definitions, Job, Run, Settings, Spec
+from vsls.sharedfs import records
+from vsls.sharedfs.publisher import Publisher
+from vsls.state.chain import Chain
+
+
+class Snapshot(NamedTuple):
+    generation: int
+    definitions: Definitions
+    run: Run
+    time: float  # when `start`, `resume` or `rerun` wrote it, by the clock of `host`
+    host: str
+
+
+def record_of(chain: Chain, run_id: str, mode: int = 0o666) -> records.Record:
+    return records.Record(chain.files, chain.run(run_id).definitions, mode)
+
+
+def save(
+    chain: Chain, publisher: Publisher, run: Run, definitions: Definitions, mode: int, after: int
+) -> Snapshot | None:
+    """As the successor of generation `after`; None if another writer came between.
+
+    `mode` is that of the job files: a copy must not be easier to read than they are.
+    """
+    return _write(chain, publisher, Snapshot(after + 1, definitions, run, time.time(), host_name()), mode)
+
+
+def amend(chain: Chain, publisher: Publisher, snapshot: Snapshot, definitions: Definitions) -> Snapshot | None:
+    """None if `snapshot` is no longer the newest."""
+    try:
+        mode = os.stat(f"{chain.run(snapshot.run.id).definitions}/{snapshot.generation}").st_mode & 0o777
+    except FileNotFoundError:
+        mode = 0o600
+    return _write(
+        chain, publisher, snapshot._replace(generation=snapshot.generation + 1, definitions=definitions), mode
+    )
+
+
+def _write(chain: Chain, publisher: Publisher, snapshot: Snapshot, mode: int) -> Snapshot | None:
+    definitions = snapshot.definitions
+    specs = {job.table: job.spec for job in definitions.jobs}
+    defaults = Spec()._asdict().items()
+    value = {
+        **definitions._asdict(),
+        "settings": definitions.settings._asdict(),
+        "specs": {
+            table: {key: given for (key, default), given in zip(defaults, spec) if given is not default}
+            for table, spec in specs.items()
+        },
+        "jobs": [
+            (job.name, job.table, job.parents) if job.item is None and job.undoes is None else (*job[:2], *job[3:])
+            for job in definitions.jobs
+        ],
+        "run": {key: given for key, given in snapshot.run._asdict().items() if given != Run._field_defaults.get(key)},
+        "time": snapshot.time,
+        "host": snapshot.host,
+    }
+    return (
+        snapshot if record_of(chain, snapshot.run.id, mode).write(publisher, snapshot.generation - 1, value) else None
+    )
+
+
+def load(chain: Chain, run_id: str) -> Snapshot | None:
+    """None if it is damaged, pruned or not for this user's eyes."""
+    try:
+        generation, value = record_of(chain, run_id).read()
+    except PermissionError:
+        return None
+    if not value:
+        return None
+    specs = {table: Spec(**given) for table, given in value["specs"].items()}
+    jobs = [Job(name, table, specs[table], *rest) for name, table, *rest in value["jobs"]]
+    snapshot = {key: value[key] for key in Definitions._fields[2:] if key in value}
+    if "alone" not in value and generation > 1:
+        # It does not say which jobs were asked for alone, so any that has run may be.
+        snapshot["alone"] = [name[:-4] for name in chain.files.listing(chain.run(run_id).path) if name.endswith(".log")]
+    definitions = Definitions(jobs, Settings(**value["settings"]), **snapshot)
+    return Snapshot(generation, definitions, Run(**value["run"]), value["time"], value["host"])
+
+
+def grace_of(chain: Chain, run_id: str) -> float:
+    snapshot = load(chain, run_id)
+    return (snapshot.definitions.settings if snapshot else Settings()).grace
+
+
+def save_parameters(chain: Chain, publisher: Publisher, run_id: str, parameters: Mapping[str, str]) -> None:
+    if parameters:
+        data = records.encode({"parameters": parameters}, publisher)
+        publisher.publish(chain.run(run_id).parameters, data, 0o600, durable=True, secret=True)
+
+
+def load_parameters(chain: Chain, run: Run) -> dict[str, str] | None:
+    """None if the run had some, or may have had, and they are gone, damaged or not for this user's eyes."""
+    folder = chain.run(run.id)
+    try:
+        data = chain.files.read(folder.parameters)
+    except PermissionError:
+        return None
+    if data is not None:
+        return records.decode(folder.parameters, data).get("parameters")
+    had_none = run.parameters == 0 or (run.parameters is None and record_of(chain, run.id).generation())
+    return {} if had_none else None

@@ -1,0 +1,1 @@
+"""Schedules and windows. No clock and no I/O."""
