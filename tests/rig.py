@@ -2,11 +2,12 @@
 
     now      the clock starts at this ISO time, and runs on
     skew     or is off by this many seconds
+    leap     all timers move on by this many seconds once the test calls `leap`
     crash    [N, "one" or "all"]: SIGKILL before the Nth change to the filesystem, to that process or to all
     pause    {NAME: pattern}: the first matching operation waits until NAME.go exists
     fail     [pattern, errno name, times, "before" or "after" the operation took place]
     slow     [pattern, N, seconds]: the Nth matching operation takes that long
-    without  [[module, text, replacement], ...]: take a rule out, to show that a test needs it
+    without  names from hooks.py: take a rule out, to show that a test needs it
 
 A pattern is searched for in the operation's name followed by its paths, as in "link DRAFT status/a_start".
 """
@@ -20,8 +21,8 @@ import signal
 import time
 from contextlib import suppress
 from datetime import datetime
-from importlib.machinery import SourceFileLoader
 
+import hooks
 from procfs import processes_of
 
 RIG = json.loads(os.environ["RIG"])
@@ -86,26 +87,18 @@ def rigged(name, operation):
     return call
 
 
-def get_code(loader, module, original=SourceFileLoader.get_code):
-    changes = [change[1:] for change in RIG["without"] if change[0] == module]
-    if not changes:
-        return original(loader, module)
-    source = loader.get_source(module)
-    for text, replacement in changes:
-        assert text in source, f"{module} no longer has: {text}"
-        source = source.replace(text, replacement)
-    return compile(source, loader.path, "exec")
-
-
 STARTED = time.monotonic_ns()
-if "without" in RIG:
-    SourceFileLoader.get_code = get_code
 if "now" in RIG or "skew" in RIG:
     real_time = time.time
     skew = RIG["skew"] if "skew" in RIG else datetime.fromisoformat(RIG["now"]).timestamp() - real_time()
     time.time = lambda: real_time() + skew
+if "leap" in RIG:
+    real_monotonic = time.monotonic
+    time.monotonic = lambda: real_monotonic() + RIG["leap"] * os.path.exists(f"{FOLDER}/leap")
 if RIG.keys() & {"crash", "pause", "fail", "slow"}:
     for name in (*CHANGES[:-1], "open", "listdir"):
         setattr(os, name, rigged(name, getattr(os, name)))
+for name in RIG.get("without", ()):
+    hooks.apply(name)
 
 __import__("vsls.__main__")

@@ -171,6 +171,9 @@ class Chain:
     def unpause(self, name="pause"):
         (self.scratch / f"{name}.go").touch()
 
+    def leap(self):
+        (self.scratch / "leap").touch()
+
     def processes(self):
         return processes_of(self.environment["TEST_CHAIN"])
 

@@ -15,7 +15,6 @@ def test_a_kill_at_a_random_instant_breaks_no_promise(seed):
 
 
 def test_the_harness_catches_a_claim_that_is_not_kept():
-    forgetful = [["vsls.engine.master", "job.spec.rerun_lost and", "True and"]]
     with pytest.raises(AssertionError, match="ran 2 times"):
         for step in range(45, 110):
-            crashes.trial_at_step("first start", step, "one", "tick", without=forgetful)
+            crashes.trial_at_step("first start", step, "one", "tick", without=["lasting claims"])

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from tests.support import Process, build_zipapp, call, require, until
+from tests.support import Process, build_zipapp, call, is_alive, require, until
 from tools.build_zipapp import interpreters
 
 EVERYTHING = (
@@ -32,9 +32,20 @@ def test_the_zipapp_runs_a_chain_isolated_with_an_empty_environment_and_no_zones
     assert shown.endswith("T00:00:00+05:45\n")
 
 
+@pytest.mark.parametrize("minor", range(9, 14))
+def test_the_zipapp_kills_a_tree_of_processes_without_compiled_code(chain, zipapp, minor):
+    assert not [name for name in zipfile.ZipFile(zipapp).namelist() if name.endswith(".so")]
+    chain.program = [python(minor), "-IS", zipapp]
+    master = chain.define("[a] | run = '(setsid sleep 1000 & echo $! >child); sh steps/gate.sh'").spawn("start")
+    chain.began("a")
+    chain.run("kill", "a")
+    master.ends(1)
+    assert (chain.reason("a"), is_alive(chain.lines("child")[0])) == ("killed", False)
+
+
 def test_the_zipapp_runs_on_a_python_whose_bytecode_it_lacks(chain, zipapp):
     with zipfile.ZipFile(zipapp) as whole, zipfile.ZipFile(chain.scratch / "bare.pyz", "w") as bare:
-        assert len([name for name in whole.namelist() if name.startswith("licences/")]) >= 3
+        assert len([name for name in whole.namelist() if name.startswith("licences/")]) >= 6
         for name in whole.namelist():
             if not name.startswith("bytecode/"):
                 bare.writestr(name, whole.read(name))

@@ -10,7 +10,7 @@ import pytest
 
 from tests.pages import PAGES, run_page
 from tests.support import ROOT
-from vsls.cli.commands import COMMANDS
+from vsls.cli.main import COMMANDS
 from vsls.config.keys import JOB_KEYS, MASTER_KEYS, NOTIFIER_KEYS
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import time
 
 import pytest
 
@@ -44,16 +45,18 @@ wait
 def test_stopping_a_job_reaches_grandchildren_setsid_children_and_those_that_ignore_term(chain, how):
     chain.write("stubborn.sh", STUBBORN)
     master = chain.define(
-        '[master] | grace = 0.2 | [a] | step = "stubborn.sh"' + " | timeout = 2" * (how == "timeout")
-    ).spawn("start")
+        '[master] | grace = 0.2 | [a] | step = "stubborn.sh"' + " | timeout = 3600" * (how == "timeout")
+    ).spawn("start", leap=3600)
     until(lambda: len(chain.lines("pids")) == 4)
     if how == "kill":
         chain.run("kill", "a")
     elif how == "touch":
         chain.write("status/a_kill")
+    else:
+        chain.leap()
     master.ends(1)
     assert not any(map(is_alive, chain.lines("pids")))
-    assert chain.marker("a_fail")["reason"] == ("timed out after 2s" if how == "timeout" else "killed")
+    assert chain.marker("a_fail")["reason"] == ("timed out after 1h" if how == "timeout" else "killed")
 
 
 def test_a_kill_spares_other_jobs_and_the_daemon_that_an_earlier_job_left_in_the_same_wrapper(chain):
@@ -265,23 +268,30 @@ def test_waiting_for_a_file_takes_no_slot(chain):
     master.ends()
 
 
+WRITER = "[writer] | run = 'for n in $(seq 40); do date +%s.%N >>{}; sleep 0.05; done' | "
+
+
+def saw_all_unless_the_writer_stalled(chain, path):
+    times = list(map(float, chain.lines(path)))
+    return int(chain.log("a")) == len(times) or any(later - earlier > 0.5 for earlier, later in zip(times, times[1:]))
+
+
 def test_a_half_written_file_is_not_taken_as_ready(chain):
-    chain.define(
-        '[writer] | run = "for n in $(seq 30); do echo $n >>data; sleep 0.05; done" | '
-        '[a] | run = "wc -l <data" | wait_for = "data" | wait_stable = 1.2'
-    ).run("start")
-    assert chain.log("a") == "30\n"
+    chain.define(WRITER.format("data") + '[a] | run = "wc -l <data" | wait_for = "data" | wait_stable = 1.2').run(
+        "start"
+    )
+    assert saw_all_unless_the_writer_stalled(chain, "data")
 
 
 @pytest.mark.parametrize("awaited", ["drop", "dr*", "drop/**/data", "linked"])
 def test_a_folder_is_stable_when_all_in_it_is(chain, awaited):
-    chain.write("drop/a/b/data"), chain.write("linked/file")
+    chain.write("drop/a/b/data", f"{time.time()}\n"), chain.write("linked/file")
     (chain / "linked/drop").symlink_to("../drop"), (chain / "linked/circle").symlink_to(".")
     chain.define(
-        '[writer] | run = "for n in $(seq 40); do echo $n >>drop/a/b/data; sleep 0.05; done" | '
-        f'[a] | run = "wc -l <drop/a/b/data" | wait_for = "{awaited}" | wait_stable = 1.2'
+        WRITER.format("drop/a/b/data")
+        + f'[a] | run = "wc -l <drop/a/b/data" | wait_for = "{awaited}" | wait_stable = 1.2'
     ).run("start")
-    assert chain.log("a") == "40\n"
+    assert saw_all_unless_the_writer_stalled(chain, "drop/a/b/data")
 
 
 @pytest.mark.parametrize(

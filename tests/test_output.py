@@ -85,11 +85,14 @@ def test_ok_exit_counts_as_success_and_shows(chain, code, state):
 
 
 def test_ok_exit_excuses_neither_a_timeout_nor_only_if(chain):
-    chain.define(
+    master = chain.define(
         "[master.defaults] | ok_exit = [24, 143] | "
-        "[a] | run = 'trap \"exit 24\" TERM; sleep 100 & wait' | timeout = 0.2 | "
+        "[a] | run = 'trap \"exit 24\" TERM; sh steps/gate.sh & wait' | timeout = 3600 | "
         '[b] | NOTE | only_if = "exit 24"'
-    ).run("start", code=1)
+    ).spawn("start", leap=3600)
+    chain.began("a")
+    chain.leap()
+    master.ends(1)
     assert chain.states() == {"a": "failed", "b": "failed"}
 
 

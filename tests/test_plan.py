@@ -7,7 +7,9 @@ import pytest
 from vsls.errors import Busy
 from vsls.model import Definitions, Job, Spec
 from vsls.plan import again
-from vsls.plan.plan import KINDS, Plan, State
+from vsls.plan.marks import KINDS, marker_name
+from vsls.plan.plan import Plan
+from vsls.plan.rule import State
 
 
 def random_definitions(rng, ends=True):
@@ -54,6 +56,7 @@ def test_an_updated_plan_equals_a_fresh_one(seed):
                 plan.request(requested := rng.sample(names, rng.randint(0, 1)))
             fresh = Plan(definitions, markers, requested)
             assert (plan.states, plan.unsettled, plan.stopping) == (fresh.states, fresh.unsettled, fresh.stopping)
+            assert (plan.running, plan.queued, plan.to_recall) == (fresh.running, fresh.queued, fresh.to_recall)
 
 
 class Model:
@@ -81,7 +84,7 @@ class Model:
         move, what = self.rng.choice(moves)
         if move == "clear":
             self.definitions = again.before_clearing(plan, what)
-            self.markers -= {f"{name}_{kind}" for name in what.jobs for kind in again.CLEARED}
+            self.markers -= {marker_name(name, kind) for name in what.jobs for kind in again.CLEARED}
             self.requests.remove(what)
         else:
             outcome = "fail" if what in self.failing else "end"

@@ -279,7 +279,9 @@ def test_wait_exits_as_the_run_or_the_job_did(chain):
 
 
 def test_a_run_that_times_out_counts_as_failed(chain):
-    master = chain.define('[master] | timeout = 0.3 | [a] | GATE | [b] | NOTE | after = "a"').spawn("start")
+    master = chain.define('[master] | timeout = "1h" | [a] | GATE | [b] | NOTE | after = "a"').spawn("start", leap=3600)
+    chain.began("a")
+    chain.leap()
     chain.shows("master_cancel")
     chain.open()
     master.ends(1)

@@ -2,7 +2,7 @@ from itertools import count
 
 import pytest
 
-from tests.support import is_alive, until
+from tests.support import is_alive, kill, until
 
 WINDOWS = (
     "[a] | run = 'echo $VSLS_DATE $VSLS_WINDOW_START $VSLS_WINDOW_END since=$VSLS_SINCE >>ledger; [ ! -e broken ]'"
@@ -32,7 +32,7 @@ def results(chain):
     return [(entry["date"][5:], entry["result"]) for entry in chain.history()]
 
 
-def test_a_new_schedule_waits_for_its_first_timeand_fires_it_once(chain):
+def test_a_new_schedule_waits_for_its_first_time_and_fires_it_once(chain):
     scheduled(chain)
     assert tick(chain, "01-02T05:59") == ""
     assert "2030-01-02T06:00" in chain.run("status", now=at("01-02T05:59"))
@@ -251,7 +251,7 @@ def serving(chain):
     return int(chain.lines(".vsls/serve.log")[0].rpartition("pid ")[2])
 
 
-def test_serve_fires_on_timeand_a_restart_does_not_fire_again(chain):
+def test_serve_fires_on_time_and_a_restart_does_not_fire_again(chain):
     scheduled(chain).run("serve", "-d", now=at("01-02T05:59:58"))
     assert "already runs" in chain.run("serve", "-d", code=4)
     chain.shows("master_end")
@@ -272,3 +272,11 @@ def test_serve_outlives_its_shell_keeps_going_on_broken_definitions_and_picks_up
     chain.define('[master] | schedule = "@yearly" | first = "now" | [b] | NOTE')
     chain.began("b")
     assert is_alive(serving(chain))
+
+
+def test_of_racing_serves_one_stays_and_a_killed_one_is_no_obstacle(chain):
+    rivals = [chain.define("[a]").spawn("serve", "-d") for _ in range(4)]
+    assert sorted(rival.wait() for rival in rivals) == [0, 4, 4, 4]
+    kill(serving(chain))
+    assert "no vsls serve" in chain.run("serve", "--stop")
+    chain.run("serve", "-d")

@@ -46,14 +46,14 @@ def test_a_run_on_a_full_disk_can_be_stopped_and_ends(small, how):
 @pytest.mark.labs
 def test_on_a_full_disk_late_is_told_and_neither_output_nor_marker_is_lost(small):
     small.define(
-        f'[master] | late = 2 | [notify.x] | run = "cat >>{small.side}/told" | '
+        f'[master] | late = 3600 | [notify.x] | run = "cat >>{small.side}/told" | '
         f"[a] | run = 'sh steps/gate.sh; seq 50000; touch {small.side}/printed'"
     )
-    master = small.spawn("start")
+    master = small.spawn("start", leap=3600)
     small.began("a")
     fill(small)
     small.run("hold", "a"), small.run("release", "a"), fill(small)
-    small.open()
+    small.leap(), small.open()
     until(lambda: (small.side / "printed").exists() and any("late" in line for line in small.lines("told")))
     call("rm", "-r", small / "filler")
     master.ends()
@@ -73,19 +73,26 @@ def test_a_step_that_cannot_be_spawned_for_a_while_waits_and_uses_no_attempt(cha
 
 
 @pytest.mark.parametrize(
-    ("text", "replacement", "logged"),
+    ("broken", "logged"),
     [
-        ("self._serial += 1", "1 / 0", "ZeroDivisionError"),
-        ("self._beating = [self.publisher]", "{}[1]", "KeyError"),
-        ("duration = time.monotonic() - began", "[][1]", "IndexError"),
-        ("self._serial += 1", "os.abort()", None),
+        ("taking a job", "ZeroDivisionError"),
+        ("making a wrapper", "KeyError"),
+        ("publishing an outcome", "IndexError"),
+        ("a wrapper's life", None),
     ],
 )
-def test_a_fault_in_the_wrapper_fails_the_run_and_its_traceback_is_logged(chain, text, replacement, logged):
-    master = chain.define("[a] | NOTE").spawn("start", without=[["vsls.engine.wrapper", text, replacement]])
+@pytest.mark.parametrize("command", ["start", "job a"])
+def test_a_fault_in_the_wrapper_fails_the_run_and_its_traceback_is_logged(chain, command, broken, logged):
+    master = chain.define("[a] | NOTE").spawn(*command.split(), without=[broken])
     assert master.wait(60) == 1
     assert chain.states() == {"a": "failed"}
     assert logged in chain.log("a").partition("Traceback")[2] if logged else "wrapper died" in chain.reason("a")
+
+
+def test_a_fault_while_a_message_is_sent_is_logged_and_the_message_stays(chain):
+    chain.define('[notify.x] | run = "cat" | [a] | run = "false"').run("start", code=1, without=["sending"])
+    until(lambda: "ZeroDivisionError" in chain.lines(".vsls/faults.log"))
+    assert chain.status()["unsent"]
 
 
 def test_a_log_that_can_never_be_opened_fails_its_job(chain):
@@ -96,10 +103,13 @@ def test_a_log_that_can_never_be_opened_fails_its_job(chain):
 @pytest.mark.parametrize("limits", ["-x 100", "-x 0 -m 8000000", "-x 1 -m 8000000 -R 100"])
 def test_a_timeout_reaches_a_detached_child_whatever_limits_are_set(chain, limits):
     chain.prefix = ["bash", "-c", f'ulimit {limits}; exec "$@"', "-"]
-    chain.define(
+    master = chain.define(
         "[master] | slots = 1 | [daemon] | run = 'sleep 1000 & echo $! >daemon' | "
-        "[a] | timeout = 1 | run = '(setsid sleep 1000 & echo $! >child); sleep 1000'"
-    ).run("start", code=1)
+        "[a] | timeout = 3600 | run = '(setsid sleep 1000 & echo $! >child); sh steps/gate.sh'"
+    ).spawn("start", leap=3600)
+    chain.began("a")
+    chain.leap()
+    master.ends(1)
     assert (is_alive(chain.lines("child")[0]), is_alive(chain.lines("daemon")[0])) == (False, True)
 
 

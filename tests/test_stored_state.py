@@ -106,3 +106,10 @@ def test_a_rerun_that_the_release_began_alone_stays_alone(chain, old):
     chain.run("release", "load.eu")
     tick(chain, "02T06:30")
     assert (chain.begun()[4:], len(chain.lines("reports"))) == (["stop", "load.eu", "restart"], 1)
+
+
+def test_a_serve_of_the_release_is_found_and_stopped(chain, old):
+    old("serve", "-d").ends()
+    assert "already runs" in chain.run("serve", "-d", code=4)
+    assert "stopped vsls serve" in chain.run("serve", "--stop")
+    chain.run("serve", "-d")

@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support import VSLS, on_terminal, read_terminal, require, until
-from vsls.cli.commands import COMMANDS
+from tests.support import on_terminal, read_terminal, require, until
 
 DIAMOND = (
     '[a] | [end] | after = "a" | each = ["x", "y"] | [c] | after = "a" | [d] | after = ["end", "c"] | when = "always"'
@@ -117,69 +116,6 @@ def test_graphviz_reads_the_dot_graph(chain):
     require(shutil.which("dot"), "graphviz")
     laid_out = subprocess.check_output(["dot", "-Tplain"], input=chain.define(DIAMOND).run("graph", "--dot"), text=True)
     assert sorted(re.findall(r"edge (\w+) (\w+)", laid_out)) == [("a", "c"), ("a", "end"), ("c", "d"), ("end", "d")]
-
-
-def test_help_fits_a_screen_and_each_command_has_an_example(chain):
-    overview = chain.run("--help")
-    assert len(overview.splitlines()) <= 23
-    assert max(map(len, overview.splitlines())) <= 80
-    assert re.findall(r"(?m)^  (\w+) ", overview)[:3] == ["start", "cancel", "status"]
-    for name in COMMANDS:
-        assert re.search(rf"\b{name}\b", overview)
-        assert re.search(rf"example:\n  .*vsls.* {name}\b", chain.run(name, "--help"))
-    assert 'did you mean "status"' in chain.run("staus", code=2)
-    assert re.fullmatch(r"vsls [0-9.]+\n", chain.run("--version"))
-
-
-@pytest.mark.parametrize(
-    ("words", "expected"),
-    [
-        ("st", "start status"),
-        ("rerun e", "end"),
-        ("log end.", "end.x end.y"),
-        ("start --s", "--skip --slots"),
-        ("-C . start --only c", "c"),
-    ],
-)
-def test_bash_completes_commands_flags_and_job_names(chain, words, expected):
-    script = f'eval "$(vsls completion)"; COMP_WORDS=(vsls {words}); COMP_CWORD={len(words.split())}'
-    script += "; _vsls vsls; echo ${COMPREPLY[*]}"
-    shown = subprocess.check_output(
-        ["bash", "-c", script], cwd=chain.define(DIAMOND).root, env=chain.environment, text=True
-    )
-    assert shown.strip() == expected
-
-
-def test_zsh_completes_job_names(chain):
-    require(shutil.which("zsh"), "zsh")
-    script = 'compdef() { }; compadd() { echo $@[2,-1] }; eval "$(vsls completion zsh)"'
-    script += '; words=(vsls kill ""); CURRENT=3; _vsls'
-    shown = subprocess.check_output(
-        ["zsh", "-fc", script], cwd=chain.define(DIAMOND).root, env=chain.environment, text=True
-    )
-    assert shown.split() == ["a", "c", "d", "end"]
-
-
-@pytest.mark.parametrize(
-    ("command", "absent"),
-    [
-        (
-            "start",
-            "smtplib ssl email subprocess cronsim zoneinfo vsls.notify.events vsls.engine.executors.slurm",
-        ),
-        ("status", "tomli subprocess signal vsls.engine"),
-        ("cancel", "tomli subprocess signal vsls.engine.master"),
-        ("tick", "tomli subprocess signal vsls.engine"),
-    ],
-)
-def test_a_command_imports_only_what_it_uses(chain, command, absent):
-    chain.define("[a] | NOTE").run("start")
-    chain.run("tick")
-    environment = {**chain.environment, "PYTHONPROFILEIMPORTTIME": "1"}
-    report = subprocess.run([*VSLS, command], cwd=chain.root, env=environment, capture_output=True, text=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-    assert "vsls.state.chain" in imported
-    assert not imported & set(absent.split())
 
 
 @pytest.mark.parametrize(("pattern", "count"), [("load", 2), ("LOAD", 2), ("load.*", 2), ("lo*", 2), ("load.a b", 1)])

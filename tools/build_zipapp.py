@@ -30,8 +30,11 @@ def wheels() -> list[Path]:
     pins = PARTS / "requirements.txt"
     folder = ROOT / "build/wheels" / sha256(pins.read_bytes()).hexdigest()[:12]
     if len(list(folder.glob("*.whl"))) < pins.read_text().count("=="):
-        pure = ["--only-binary=:all:", "--platform=any", "--python-version=3.9", "--no-deps"]
-        subprocess.run([sys.executable, "-m", "pip", "download", "-qq", *pure, "-d", folder, "-r", pins], check=True)
+        download = [sys.executable, "-m", "pip", "download", "-qq", "--only-binary=:all:", "--no-deps", "-d", folder]
+        for pin in re.findall(r"(?m)^\w.*", pins.read_text()):
+            # psutil has only wheels with compiled code. We take their Python files, which are the same in all.
+            platform = "manylinux2010_x86_64" if pin.startswith("psutil") else "any"
+            subprocess.run([*download, f"--platform={platform}", "--python-version=3.10", pin], check=True)
     return sorted(folder.glob("*.whl"))
 
 
@@ -59,6 +62,7 @@ def zipped(files: dict[str, bytes], stored: tuple[str, ...] = ()) -> bytes:
 def build() -> bytes:
     sources = {str(path.relative_to(ROOT)): path.read_bytes() for path in sorted(ROOT.glob("vsls/**/*.py"))}
     sources["bundled_zones.py"] = (PARTS / "bundled_zones.py").read_bytes()
+    sources["psutil/_psutil_linux.py"] = (PARTS / "psutil_stand_in.py").read_bytes()
     files = {name: (PARTS / name).read_bytes() for name in ("__main__.py", "hand_over.py")}
     zones = {}
     for wheel in wheels():
@@ -68,16 +72,15 @@ def build() -> bytes:
                     files[f"licences/{name.partition('.dist-info')[0]}/{Path(name).name}"] = archive.read(name)
                 elif name.startswith("tzdata/"):
                     zones[name] = archive.read(name)
-                elif name.endswith(".py"):
+                elif name.endswith(".py") and not re.fullmatch(r"psutil/_ps(aix|bsd|osx|sunos|windows)\.py", name):
                     sources[name] = archive.read(name)
     files.update(sources, modules="\n".join(sources).encode())
     files["tzdata.zip"] = zipped(zones)
     for minor, python in interpreters().items():
         if minor >= 9:
             environment = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONOPTIMIZE": ""}
-            output = subprocess.check_output(
-                [python, "-Sc", COMPILER], input=marshal.dumps(sources, 4), env=environment
-            )
+            used = {path: text for path, text in sources.items() if minor > 9 or not path.startswith("filelock/")}
+            output = subprocess.check_output([python, "-Sc", COMPILER], input=marshal.dumps(used, 4), env=environment)
             files[f"bytecode/{output[:4].hex()}"] = output[4:]
     # What every start reads is stored: unpacking it would take longer than reading it.
     return b"#!/usr/bin/env python3\n" + zipped(files, stored=("__main__.py", "bytecode/", "tzdata.zip"))

@@ -27,6 +27,13 @@ class CannotGoOn(VslsError):
     """What a run needs of its beginning is gone."""
 
 
+class NotSent(VslsError):
+    def __init__(self, why: str, only_this: bool = False) -> None:
+        """`only_this`: the receiver is there and may well take another message."""
+        super().__init__(why)
+        self.only_this = only_this
+
+
 class Fenced(VslsError):
     def __init__(self) -> None:
         super().__init__("the run was closed, taken over, or moved or removed from under this process, which stops")

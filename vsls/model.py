@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Optional
 
 FORMAT = 1
+MOST_SLOTS = 4096
 RESULTS = ("ok", "failed", "cancelled", "timeout", "interrupted")
 
 
@@ -30,6 +31,7 @@ class Spec(NamedTuple):
     host: Sequence[str] = ()
     slurm: Optional[Sequence[str]] = None
     ok_exit: Sequence[int] = ()
+    flock: Sequence[str] = ()
 
 
 class Job(NamedTuple):

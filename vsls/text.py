@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import islice
 
 UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -35,8 +37,6 @@ def show_duration(seconds: float) -> str:
 
 
 def epoch_of(iso_time: str) -> float | None:
-    from datetime import datetime
-
     try:
         return datetime.fromisoformat(iso_time).timestamp()
     except (ValueError, OverflowError):
@@ -88,7 +88,6 @@ def counted(count: int, noun: str) -> str:
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     from difflib import get_close_matches
-    from itertools import islice
 
     by_lower_case = {choice.lower(): choice for choice in islice(choices, 5000)}
     close = get_close_matches(word.lower()[:100], by_lower_case, n=1)

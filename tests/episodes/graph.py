@@ -34,6 +34,7 @@ class Graph:
             {"retries": rng.randint(1, 2), "retry_delay": 0.01},
             {"rerun_lost": True},
             {"lock": rng.choice(["x", "y", "./locks/z"])},
+            {"flock": rng.choice(["x.lock", "y.lock"])},
             {"timeout": 600},
             {"ok_exit": 24, "env": {"EXIT": 24}},
             {"cwd": "jobs", "env_file": "nap.env"},

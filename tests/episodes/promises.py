@@ -49,7 +49,8 @@ def within_limits(account):
         assert job not in beside, f"{job} ran twice at once"
         here = sum(other["host"] == line["host"] for other in line["beside"])
         assert line["host"] == "slurm" or here < slots, f"{job} began beside {beside} with {slots} slots"
-        assert "lock" not in table or table["lock"] not in [graph.table(other).get("lock") for other in beside], line
+        for key in {"lock", "flock"}.intersection(table):
+            assert table[key] not in [graph.table(other).get(key) for other in beside], line
         assert sum(graph.table(other) is table for other in beside) < table.get("parallel", 100), line
 
 

@@ -33,7 +33,7 @@ def cut_power(chain):
     return chain_at("B", chain.side)
 
 
-@needs_rule("sync")
+@needs_rule("sync", or_else="a step ran twice")
 def test_power_cut_while_a_step_runs(chain, without):
     chain.define(LINE)
     os.sync()
@@ -42,7 +42,7 @@ def test_power_cut_while_a_step_runs(chain, without):
     after = cut_power(chain)
     after.open()
     after.run("tick", code=None)
-    assert after.begun() == ["a", "b"]
+    assert after.begun() == ["a", "b"], "a step ran twice"
     assert after.states() == {"a": "done", "b": "lost", "c": "blocked"}
     after.run("rerun", "b")
     assert after.begun() == ["a", "b", "b", "c"]

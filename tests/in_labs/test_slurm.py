@@ -157,7 +157,7 @@ def test_a_master_that_died_before_sbatch_leaves_a_job_that_is_submitted_again(c
     assert chain.begun() == ["a"]
 
 
-@needs_rule("slurm token")
+@needs_rule("slurm token", or_else=r"assert not \['a'\]")
 def test_a_submission_whose_marker_is_gone_runs_nothing(chain, without):
     chain.define(f"[a] | NOTE | {PENDING}").run("start", "-d")
     until(queue)

@@ -5,10 +5,12 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 from tests.episodes.operator import Operator
+from tests.in_labs.conftest import fresh_listing
 from tests.rules import needs_rule
 from tests.support import kill, most_at_once, until
 
@@ -56,7 +58,9 @@ def test_hundreds_of_shared_jobs_each_run_once_with_clocks_an_hour_apart(hosts):
     assert {job["host"] for name, job in b.status()["jobs"].items() if "." in name} == {"host-a", "host-b"}
 
 
-@pytest.mark.parametrize(("key", "most"), [('lock = "db"', 1), ('lock = "./db"', 1), ("parallel = 2", 2)])
+@pytest.mark.parametrize(
+    ("key", "most"), [('lock = "db"', 1), ('lock = "./db"', 1), ('flock = "db"', 1), ("parallel = 2", 2)]
+)
 def test_locks_and_parallel_hold_across_hosts(hosts, key, most):
     a, b = hosts
     tables = "".join(
@@ -70,7 +74,24 @@ def test_locks_and_parallel_hold_across_hosts(hosts, key, most):
     assert len(a.begun()) == len(set(a.begun()))
 
 
-@needs_rule(*["refresh"] * (LAB == "sshfs"))
+def test_a_job_waits_for_a_script_that_has_its_flock_and_then_keeps_it_out(hosts):
+    a, b = hosts
+    a.define('[a] | GATE | flock = "db.lock"').write("db.lock")
+    elsewhere = b if LAB == "gluster" or os.environ.get("NFS") in ("v3", "v4") else a  # the others lock on each client
+    until(lambda: "db.lock" in fresh_listing(elsewhere.root))
+    script = subprocess.Popen(["flock", elsewhere / "db.lock", "sh", "-c", "echo; cat"], stdin=PIPE, stdout=PIPE)
+    script.stdout.readline()
+    master = a.spawn("start")
+    b.shows("master_start")
+    until(lambda: "held outside" in b.reason("a"))
+    script.communicate()
+    a.began("a")
+    assert subprocess.run(["flock", "-n", elsewhere / "db.lock", "true"]).returncode == 1
+    a.open()
+    master.ends()
+
+
+@needs_rule(*["fresh listing"] * (LAB == "sshfs"), or_else="'one': 'running'")
 def test_what_one_host_publishes_the_other_sees_at_once(hosts, without):
     a, b = hosts
     a.define('[one] | GATE | [two] | GATE | after = "one"').run("start", "-d")
@@ -182,7 +203,7 @@ def test_a_frozen_host_that_thaws_publishes_nothing_and_kills_its_step(hosts, vi
     assert f"end {lost}" not in a.lines()
 
 
-@needs_rule("burial", *["removal after rename"] * (LAB == "nfs"))
+@needs_rule("fencing an owner", *["removal after rename"] * (LAB == "nfs"), or_else="'far_end' not in")
 def test_a_lost_jobs_wrapper_cannot_publish_the_outcome_it_had_ready(hosts, without):
     a, b = hosts
     b.rig["pause"] = {"pause": "^link .*status/far_end"}
@@ -244,6 +265,20 @@ def test_passing_errors_give_no_wrong_result(hosts, fault):
     assert sorted(a.begun()) == ["far", "last", "near"]
 
 
+def beats_on(host, times):
+    """Wait until the master's heart has beaten so often. It looks at the others in between."""
+    (drafts,) = (name for name in fresh_listing(host / ".vsls/drafts") if name.startswith(host.name))
+
+    def count():
+        beats = (
+            name.removeprefix("beat.") for name in fresh_listing(host / ".vsls/drafts" / drafts) if "beat." in name
+        )
+        return max(map(int, beats), default=0)
+
+    first = until(count)
+    until(lambda: count() >= first + times)
+
+
 def pause_server(paused):
     if LAB.startswith("nfs"):
         subprocess.run(["fsfreeze", "--freeze" if paused else "--unfreeze", os.environ["EXPORT"]], check=True)
@@ -267,23 +302,23 @@ def test_a_server_that_pauses_for_longer_than_lost_after_costs_no_job(hosts):
     pause_server(True)
     time.sleep(7)  # the length of the outage
     pause_server(False)
-    time.sleep(2)
+    beats_on(a, 4)  # time enough to misjudge
     a.open()
     master.ends(), guest.ends()
     assert sorted(a.begun()) == ["far", "last", "near"]
 
 
-@needs_rule("stall restarts the wait")
+@needs_rule("stall restarts the wait", or_else="far lost: its wrapper")
 def test_the_time_that_a_read_stalled_is_not_taken_for_the_others_silence(hosts, without):
     a, b = hosts
     master, guest = both_running(a, b, without=without)
     until(lambda: a.run("status"))
     b.freeze()
-    time.sleep(1.5)  # so that a has seen b's last beat
+    beats_on(a, 3)  # so that a has seen b's last beat
     a.freeze()
-    time.sleep(4)
+    time.sleep(4)  # the length of the stall
     a.thaw()
-    time.sleep(1)  # a looks first
+    beats_on(a, 2)  # a looks first
     b.thaw()
     a.open()
     master.ends()

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-import time
-from argparse import Namespace
 
-from vsls.cli.context import own_command, parameters_in, say
-from vsls.cli.main import complain
+import click
+
+from vsls.cli import options
+from vsls.cli.printing import say
 from vsls.config import definitions
 from vsls.config.keys import json_schema
 from vsls.config.sources import Sources, read_sources
 from vsls.config.tables import Tables
-from vsls.errors import FAILED, OK, UsageError
+from vsls.errors import UsageError
+from vsls.importers.shell_tree import ShellTree
 from vsls.sharedfs.files import write_new
-from vsls.state import probe
 from vsls.state.chain import Chain
-from vsls.text import counted, printable, some_of
+from vsls.text import counted, printable
 from vsls.views import graph
 
 _FIRST_CHAIN = {
@@ -39,19 +39,21 @@ after = "extract"
 }
 
 
-def do_init(arguments: Namespace) -> int:
-    root = os.path.join(arguments.C or "", arguments.directory or "")
+@options.command("init", "vsls init nightly")
+@click.argument("directory", metavar="[DIR]", type=options.FOLDER, default="")
+def init_command(directory: str) -> None:
+    """Write a small working chain, by default here."""
+    root = os.path.join(options.directory(), directory)
     _write_chain(root, _FIRST_CHAIN)
-    arguments.C = os.path.normpath(root) if root else None
-    say([f"Run it: {own_command(arguments)} start"])
-    return OK
+    say([f"Run it: {options.own_command(root and os.path.normpath(root))} start"])
 
 
-def do_import(arguments: Namespace) -> int:
-    from vsls.importers.shell_tree import ShellTree
-
-    root, file = arguments.C or "", "jobs/chain.toml"
-    tree = ShellTree(arguments.old, os.path.abspath(root))
+@options.command("import", "vsls import /opt/scheduler")
+@click.argument("old", type=options.FOLDER)
+def import_command(old: str) -> None:
+    """Turn a shell VSLS tree into jobs/ in this directory. OLD is the directory that has job/ and step/."""
+    root, file = options.directory(), "jobs/chain.toml"
+    tree = ShellTree(old, os.path.abspath(root))
     text = tree.toml()
     definitions.outline(Tables(Sources({file: text.encode(errors="replace")}, tree.mode, [])), root, check_steps=False)
     _write_chain(root, {file: text}, tree.mode)
@@ -62,7 +64,6 @@ def do_import(arguments: Namespace) -> int:
             "A failing step used to count as ended; now it blocks its children.",
         ]
     )
-    return OK
 
 
 def _write_chain(root: str, files: dict[str, str], mode: int = 0o666) -> None:
@@ -77,57 +78,19 @@ def _write_chain(root: str, files: dict[str, str], mode: int = 0o666) -> None:
         say([printable(f"wrote {path}")])
 
 
-def do_check(arguments: Namespace) -> int:
-    from vsls.engine import launch
-    from vsls.times.schedule import iso_time
-
-    chain, options = Chain.find(arguments.C), launch.Options(parameters_in(arguments.parameters), thorough=True)
-    code, tables = OK, None
-    try:
-        tables = Tables(read_sources(chain))
-        built = launch.prepare(chain, tables, options)[1]
-        say([f"{counted(sum(bool(job.table) for job in built.jobs), 'job')}: no faults"])
-        if schedule := tables.schedule:
-            say([f"next run: {iso_time(schedule.next_after(int(time.time())), schedule.zone)}"])
-    except UsageError as error:
-        code = complain(error)
-    others = sorted(name for name in chain.files.listing(chain.jobs) if not name.lower().endswith(".toml"))
-    say([printable(f"not read, as only jobs/*.toml are: {some_of(others, 10)}")] * bool(others))
-    try:
-        say([probe.verdict(chain)])
-    except UsageError as error:
-        code = complain(error)
-    return _test_notifiers(chain, tables) if tables and arguments.notify and not code else code
-
-
-def _test_notifiers(chain: Chain, tables: Tables) -> int:
-    from vsls.notify.delivery import new_message, title_of
-    from vsls.notify.transports import NotSent, send
-
-    if not tables.notifiers:
-        raise UsageError("there is no notifier to test; add a table such as [notify.oncall]")
-    code = OK
-    for name, table in tables.notifiers.items():
-        subject = printable(f"{title_of(chain)}: test of notify.{name}")
-        message = new_message(subject, f"{subject}\n\n`vsls check --notify` sent this.\n", "test", ["", "", ""])
-        try:
-            send(chain, name, table, message, lambda: None, show_output=True)
-            say([f"notify.{name}: the test message was accepted"])
-        except NotSent as error:
-            complain(NotSent(f"notify.{name}: not sent: {error}"))
-            code = FAILED
-    return code
-
-
-def do_graph(arguments: Namespace) -> int:
-    if arguments.dot and arguments.mermaid:
+@options.command("graph", "vsls graph --dot | dot -Tsvg >chain.svg")
+@click.option("--dot", is_flag=True, help="For Graphviz.")
+@click.option("--mermaid", is_flag=True, help="For Mermaid.")
+def graph_command(dot: bool, mermaid: bool) -> None:
+    """The chain as text or a picture."""
+    if dot and mermaid:
         raise UsageError("choose one of --dot and --mermaid")
-    chain = Chain.find(arguments.C)
+    chain = options.find_chain()
     jobs = definitions.outline(Tables(read_sources(chain)), chain.root, check_steps=False).jobs
-    say((graph.as_dot if arguments.dot else graph.as_mermaid if arguments.mermaid else graph.as_text)(jobs))
-    return OK
+    say((graph.as_dot if dot else graph.as_mermaid if mermaid else graph.as_text)(jobs))
 
 
-def do_schema(_: Namespace) -> int:
+@options.command("schema", "vsls schema >vsls.schema.json")
+def schema_command() -> None:
+    """Print a JSON Schema of the job files."""
     say([json.dumps(json_schema(), indent=2)])
-    return OK

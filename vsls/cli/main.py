@@ -1,32 +1,98 @@
-"""Parse the command line, call the command, and turn errors into a message and an exit code."""
+"""The entry: find the command, call it, and turn errors into a message and an exit code."""
 
 from __future__ import annotations
 
 import gc
 import os
 import sys
-from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
-from contextlib import suppress
-from functools import partial
+from importlib import import_module
+
+import click
 
 from vsls import __version__
-from vsls.cli.commands import CHAIN, COMMANDS, overview
-from vsls.cli.context import say
-from vsls.errors import FAILED, OK, USAGE, DefinitionError, UsageError, VslsError, explain
+from vsls.cli.options import COMPLETE, chain_option
+from vsls.cli.printing import complain, say
+from vsls.errors import OK, USAGE, UsageError, VslsError
+from vsls.plan.marks import END, SKIP, marker_name
 from vsls.text import did_you_mean, printable, quoted
 
+# Each command's module, which is imported only when it is called.
+COMMANDS = {
+    **{name: name for name in ("start", "status", "log", "wait", "history", "report", "check", "completion", "tick")},
+    **dict.fromkeys(("cancel", "kill"), "cancel"),
+    **dict.fromkeys(("resume", "rerun"), "rerun"),
+    **dict.fromkeys(("hold", "release"), "hold"),
+    **dict.fromkeys(("init", "import", "graph", "schema"), "authoring"),
+    **dict.fromkeys(("next", "serve", "backfill"), "schedules"),
+    **dict.fromkeys(("join", "job"), "hosts"),
+}
+_OVERVIEW = """\
+usage: vsls [-C DIR] [--version] COMMAND ...
+
+Runs a chain of jobs. All its state is files: try `ls status`.
+
+  start    run the chain
+  cancel   start nothing more; running jobs finish
+  status   each job's state, and why it isn't running
+
+  when it breaks:  resume, rerun, kill, hold, release
+  looking:         log, wait, history, report, graph
+  writing jobs:    init, check, import, schema, completion
+  schedules:       next, tick, serve, backfill
+  more hosts:      join, job
+
+example: vsls init nightly && cd nightly && vsls start
+`vsls COMMAND --help` says more. Exit codes: 0 ok, 1 failed, 2 wrong usage or
+definition, 3 cancelled, 4 busy or not ready."""
 _INTERRUPTED = 130
 _OTHER_NAMES = {"run": "start", "stop": "cancel", "ls": "status", "list": "status", "retry": "resume"}
-_BY_MARKER = {**dict.fromkeys(("ok", "done", "end", "mark"), ("done", "end")), "skip": ("skipped", "skip")}
-_LEADING = ("start", "resume", "rerun", "join", "job", "tick", "serve", "backfill")
-_LARGEST = {"--slots": 4096, "--count": 1_000_000}
+_BY_MARKER = {**dict.fromkeys(("ok", "done", "end", "mark"), ("done", END)), "skip": ("skipped", SKIP)}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"vsls.cli.{COMMANDS[cmd_name]}"), f"{cmd_name}_command")
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] == "help" and not ctx.resilient_parsing:
+            if not args[1:]:
+                say([_OVERVIEW])
+                ctx.exit()
+            args = [args[1], "--help"]
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            raise UsageError(_no_such_command(*args))
+        return super().resolve_command(ctx, args)
+
+    def get_help(self, ctx: click.Context) -> str:
+        return _OVERVIEW
+
+
+@click.group(
+    cls=_LazyGroup,
+    invoke_without_command=True,
+    params=[chain_option()],
+    context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 80},
+)
+@click.version_option(__version__, message="vsls %(version)s")
+def vsls() -> int:
+    if not click.get_current_context().invoked_subcommand:
+        say([_OVERVIEW], sys.stderr)
+    return USAGE
 
 
 def main() -> None:
     gc.disable()  # a large chain is many objects and no cycles; the loops that last switch it on again
     _open_standard_streams()
     try:
-        code = _dispatch(sys.argv[1:])
+        code = _call(sys.argv[1:])
         say(())
     except BrokenPipeError:  # only of a command that streams, and so has no result of its own
         code = OK
@@ -37,11 +103,26 @@ def main() -> None:
     os._exit(code)  # freeing every object would take longer than a short command does
 
 
-def complain(error: Exception) -> int:
-    text = "\n".join(map(printable, explain(error).split("\n")))
-    with suppress(OSError):
-        print(text if isinstance(error, DefinitionError) else f"vsls: {text}", file=sys.stderr, flush=True)
-    return getattr(error, "exit_code", FAILED)
+def _call(words: list[str]) -> int:
+    """Not by click's `main`, whose exit codes for Ctrl-C and a closed pipe are not ours."""
+    if instruction := os.environ.get(COMPLETE):
+        return int(import_module("vsls.cli.completion").answer(vsls, instruction))
+    try:
+        with vsls.make_context("vsls", words) as context:
+            return vsls.invoke(context) or OK
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "vsls"
+        raise UsageError(f"{error.format_message()}\n`{command} --help` says how to call it") from None
+
+
+def _no_such_command(name: str, *words: str) -> str:
+    if name in _BY_MARKER:
+        (state, kind), job = _BY_MARKER[name], next((word for word in words if word[:1] != "-"), "JOB")
+        return f"that needs no command; to count a job as {state}: touch status/{marker_name(printable(job), kind)}"
+    hint = did_you_mean(_OTHER_NAMES.get(name, name), COMMANDS) or "; `vsls --help` lists them"
+    return f"unknown command {quoted(name)}{hint}"
 
 
 def _open_standard_streams() -> None:
@@ -51,67 +132,3 @@ def _open_standard_streams() -> None:
             os.dup2(os.open(os.devnull, os.O_RDWR), fd)
             setattr(sys, name, open(fd, "w"))  # noqa: SIM115
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-
-
-def _dispatch(words: list[str]) -> int:
-    at = 0
-    while at < len(words) and words[at].startswith("-C"):
-        at += 2 if words[at] == "-C" else 1
-    name, rest = words[at] if at < len(words) else "", words[:at] + words[at + 1 :]
-    if name == "help" and words[at + 1 :]:
-        name, rest = words[at + 1], ["--help"]
-    if name == "--version":
-        print(f"vsls {__version__}")
-        return OK
-    if name in ("", "-h", "--help", "help"):
-        say([overview()], sys.stdout if name else sys.stderr)
-        return OK if name else USAGE
-    if name == "--complete":
-        from vsls.cli.completion import complete
-
-        return complete(rest)
-    if name in _BY_MARKER:
-        (state, kind), job = _BY_MARKER[name], next((word for word in words[at + 1 :] if word[:1] != "-"), "JOB")
-        raise UsageError(f"that needs no command; to count a job as {state}: touch status/{printable(job)}_{kind}")
-    if name not in COMMANDS:
-        hint = did_you_mean(_OTHER_NAMES.get(name, name), COMMANDS) or "; `vsls --help` lists them"
-        raise UsageError(f"unknown command {quoted(name)}{hint}")
-    try:
-        arguments = _parse(name, rest)
-    except BrokenPipeError:  # older Pythons, while they print what is wrong
-        return USAGE
-    except SystemExit as done:
-        say((), sys.stderr)
-        return int(done.code or OK)
-    if os.getpid() == 1 and name in _LEADING:
-        from vsls.engine.first_process import stay_behind
-
-        stay_behind(arguments.C)
-    module = __import__(f"vsls.cli.{COMMANDS[name].module}", fromlist=["_"])
-    return int(getattr(module, f"do_{name}")(arguments))
-
-
-def _parse(name: str, words: list[str]) -> Namespace:
-    command = COMMANDS[name]
-    parser = ArgumentParser(
-        f"vsls {name}",
-        description=f"{command.summary[0].upper()}{command.summary[1:]}.",
-        epilog=f"example:\n  {command.example}",
-        formatter_class=partial(RawDescriptionHelpFormatter, width=80),
-        allow_abbrev=False,
-    )
-    for flags, takes, count, meaning in (*command.arguments, CHAIN):
-        if not flags.startswith("-"):
-            parser.add_argument(flags, metavar=takes, nargs=count or None, help=meaning)
-        elif not takes:
-            parser.add_argument(*flags.split(), action="store_true", help=meaning)
-        else:
-            action, kind = "append" if count else "store", partial(_count, flags) if takes == "N" else str
-            parser.add_argument(*flags.split(), metavar=takes, action=action, type=kind, help=meaning or SUPPRESS)
-    return parser.parse_intermixed_args(words)
-
-
-def _count(flag: str, text: str) -> int:
-    if not (text.isascii() and text.isdigit() and 0 < int(text[:9]) <= _LARGEST[flag]):
-        raise UsageError(f"{flag}: expected a whole number from 1 to {_LARGEST[flag]:,}, not {quoted(text)}")
-    return int(text)

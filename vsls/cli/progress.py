@@ -5,19 +5,25 @@ from __future__ import annotations
 import os
 import select
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
+from vsls.cli.printing import is_terminal, wants_colour, way_to
 from vsls.engine.listener import Listener
 from vsls.model import Run, verdict
-from vsls.plan.plan import FAILURES, Plan, State
+from vsls.observe.reader import RunReader
+from vsls.plan.plan import Plan
+from vsls.plan.rule import FAILURES, State
+from vsls.sharedfs import notes
 from vsls.sharedfs.liveness import Liveness
-from vsls.state import markers, runs
+from vsls.state import runs
 from vsls.state.chain import Chain
 from vsls.state.history import History
+from vsls.state.logs import last_lines
 from vsls.text import printable, show_duration, some_of
-from vsls.views.terminal import is_terminal, painted, took, wants_colour
+from vsls.views import status
+from vsls.views.terminal import painted, took
 
 _CLEAR_LINE = "\r\x1b[K"
 _MOST_LOGS, _LOG_LINES = 3, 10
@@ -50,11 +56,11 @@ class Progress(Listener):
     def job_ended(self, name: str, state: str, duration: float | None, reason: str) -> None:
         self._add(f"{painted(state, self._colour, 8)}{name}  {took(duration)}  {printable(reason)}".rstrip())
 
-    def progress(self, plan: Plan, running: Collection[str]) -> None:
+    def progress(self, plan: Plan) -> None:
         self._plan = plan
         if self._live and time.monotonic() >= self._next_redraw and len(self._unwritten) < 10_000:
             self._next_redraw = time.monotonic() + 0.2
-            line = self._describe(plan, running)
+            line = self._describe(plan)
             if line != self._live_line and _is_in_foreground():
                 self._live_line = line
                 self._unwritten += (_CLEAR_LINE + line).encode()
@@ -88,23 +94,21 @@ class Progress(Listener):
         self._write_all(1)
 
     def _summary(self, run: Run, result: str) -> list[str]:
-        from vsls.observe.reader import Observation
-        from vsls.state.logs import last_lines
-        from vsls.views import status
-
         state = runs.current(self.chain)
         if not state or state.run.id != run.id:
             return [f"run {run.id}: {result}"]
-        seen, lines = Observation(self.chain, state, Liveness()), []
-        for name in seen.plan.named(*FAILURES)[:_MOST_LOGS]:
-            report = seen.report(seen.plan.position[name])
-            log = last_lines(seen.folder.log(name), _LOG_LINES)
+        reader, lines = RunReader(self.chain, state, Liveness()), []
+        for name in reader.plan.named(*FAILURES)[:_MOST_LOGS]:
+            job = reader.job(reader.plan.position[name])
+            log = last_lines(reader.folder.log(name), _LOG_LINES)
             ending = f"; runs/{run.id}/{name}.log ends:" if log else ""
-            lines += ["", f"{name} {painted(report.state, self._colour)}: {report.reason}{ending}"]
+            lines += ["", f"{name} {painted(job.state, self._colour)}: {job.reason}{ending}"]
             lines += [f"  | {line}" for line in log]
-        return [*lines, *[""] * bool(lines), status.headline(seen, self._colour)[0], *status.advice(seen, self.command)]
+        report = reader.report()
+        advice = status.advice(report, self.command, way_to(self.chain.status))
+        return [*lines, *[""] * bool(lines), status.headline(report, self._colour)[0], *advice]
 
-    def _describe(self, plan: Plan, running: Collection[str]) -> str:
+    def _describe(self, plan: Plan) -> str:
         if not self._total or self._total[0] is not plan:
             self._total = plan, sum(bool(job.table) for job in plan.jobs)
         total, spent = self._total[1], time.monotonic() - self._began
@@ -113,7 +117,7 @@ class Progress(Listener):
             line = "cancelling:"
         elif self._usual and self._usual > spent:
             line += f", about {show_duration(int(self._usual - spent) + 1)} left"
-        if running:
+        if running := plan.running:
             line += f"  running {some_of(list(islice(running, 3)), total=len(running))}"
         else:
             line += f"  waiting: `{self.command} status` says why"
@@ -151,7 +155,7 @@ class Journal(Progress):
     """For a log that nobody watches: each line has its time."""
 
     def _add(self, line: str | None = None) -> None:
-        super()._add(line and f"{markers.now_text()} {line}")
+        super()._add(line and f"{notes.now_text()} {line}")
 
 
 def _is_in_foreground() -> bool:

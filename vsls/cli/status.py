@@ -6,104 +6,83 @@ import json
 import os
 import sys
 import time
-from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from vsls.cli.context import own_command, say
+import click
+
+from vsls.cli import options
+from vsls.cli.printing import is_terminal, say, wants_colour, way_to
 from vsls.config.sources import read_sources
-from vsls.errors import OK, VslsError
-from vsls.model import Entry
+from vsls.config.tables import schedule_in
+from vsls.errors import VslsError
 from vsls.notify.outbox import unsent
-from vsls.observe.reader import Observation
-from vsls.scheduler import idle
-from vsls.sharedfs.liveness import Liveness
+from vsls.observe.following import rounds
+from vsls.observe.reader import RunReader
+from vsls.plan.graph import select
 from vsls.state import runs
 from vsls.state.chain import Chain
+from vsls.times.schedule import iso_time
 from vsls.views import status
-from vsls.views.terminal import is_terminal, wants_colour
+from vsls.views.history import runs_json
 
 
-def do_status(arguments: Namespace) -> int:
-    chain, shown = Chain.find(arguments.C), None
-    with Liveness(chain, acts=False) as liveness:
-        if not arguments.watch:
-            say(_look(chain, arguments, liveness, wants_colour())[0])
-            return OK
-        from vsls.observe.following import rounds
-
-        on_screen = is_terminal() and not arguments.json
+@options.command("status", "vsls status 'load.*' --watch")
+@options.jobs()
+@options.run_id
+@click.option("--watch", is_flag=True, help="Keep it up to date until the run ends.")
+@options.as_json
+def status_command(jobs: Sequence[str], run_id: str | None, watch: bool, as_json: bool) -> None:
+    """Each job's state, and why it isn't running. With a JOB, only those, and none folded."""
+    chain, shown, on_screen = options.find_chain(), None, is_terminal() and watch and not as_json
+    with chain.liveness(acts=False) as liveness:
         for _ in rounds(chain):
-            lines, states, running = _look(chain, arguments, liveness, wants_colour())
-            if on_screen and running:
-                _redraw(lines)
-            elif on_screen or states != shown:
-                running &= say(["\x1b[H\x1b[J" * (on_screen and shown is not None) + lines[0], *lines[1:]])
-            shown = states
-            if not running:
-                break
-            time.sleep(0.25)
-    return OK
-
-
-def _look(chain: Chain, arguments: Namespace, liveness: Liveness, colour: bool) -> tuple[list[str], object, bool]:
-    """The lines, what has to change before they are worth printing again, and whether the run is going."""
-    state = runs.find(chain, arguments.run)
-    seen = state and Observation(chain, state, liveness)
-    chosen = None
-    if seen and arguments.jobs:
-        from vsls.plan.graph import select
-
-        chosen = select(seen.plan.jobs, arguments.jobs)
-    next_time, messages = _next_time(chain), unsent(chain)
-    outlook = status.outlook(next_time, runs.holds(chain, state), os.path.exists(chain.broken), messages)
-    hidden = _last_night(seen) if seen else None
-    if arguments.json:
-        from vsls.views.history import runs_json
-
-        value: dict[str, Any] = status.as_json(seen, chosen) if seen else {"run": None, "state": "none", "jobs": {}}
-        lines = [
-            json.dumps(
-                {
-                    **value,
-                    "last_whole": hidden and runs_json([hidden])[0],
-                    "next": next_time or None,
-                    "unsent": messages,
-                }
+            state = runs.find(chain, run_id)
+            reader = state and RunReader(chain, state, liveness)
+            chosen = select(reader.plan.jobs, jobs) if reader and jobs else None
+            lines = (_json if as_json else _text)(chain, reader, chosen)
+            goes_on, states = (
+                watch and reader and reader.result == "running",
+                reader and (reader.result, reader.plan.states),
             )
-        ]
-    elif seen:
-        command = own_command(arguments)
-        ending = status.advice(seen, command) + status.last_night(hidden, command, colour) + outlook
-        lines = [*status.headline(seen, colour), *status.table(seen, chosen, colour), *ending]
-    else:
-        lines = [f"no run yet; `{own_command(arguments)} start` begins one", *outlook]
-    return lines, seen and (seen.result, seen.plan.states), bool(seen and seen.result == "running")
+            if on_screen and goes_on:
+                _redraw(lines)
+            elif on_screen or not shown or states != shown:
+                goes_on = say(["\x1b[H\x1b[J" * bool(on_screen and shown) + lines[0], *lines[1:]]) and goes_on
+            shown = states
+            if not goes_on:
+                return
+            time.sleep(0.25)
 
 
-def _last_night(seen: Observation) -> Entry | None:
-    run = seen.run
-    is_for_now = run.cause == "schedule" or (not run.on_schedule and run.window_end[:16] == run.time[:16])
-    if seen.state.folder != seen.chain.status or (run.whole and is_for_now):
-        return None
-    from vsls.state.history import History
+def _json(chain: Chain, reader: RunReader | None, chosen: Sequence[int] | None) -> list[str]:
+    value: dict[str, Any] = {"run": None, "state": "none", "jobs": {}}
+    if reader:
+        value = status.as_json(reader.report(), reader.jobs(chosen).values())
+    hidden = reader and reader.last_night()
+    more = {"last_whole": hidden and runs_json([hidden])[0], "next": _next_time(chain) or None, "unsent": unsent(chain)}
+    return [json.dumps({**value, **more})]
 
-    with suppress(OSError):
-        return History(seen.chain, seen.state, seen.result).last_night()
-    return None
+
+def _text(chain: Chain, reader: RunReader | None, chosen: Sequence[int] | None) -> list[str]:
+    holds, command, colour = runs.holds(chain, reader.state if reader else None), options.own_command(), wants_colour()
+    outlook = status.outlook(_next_time(chain), holds, os.path.exists(chain.broken), unsent(chain))
+    if not reader:
+        return [f"no run yet; `{command} start` begins one", *outlook]
+    report, rows = reader.report(), status.rows_of(reader.plan, chosen)
+    return [
+        *status.headline(report, colour),
+        *status.table(rows, reader.jobs(at for row in rows for at in row.jobs), colour),
+        *status.advice(report, command, way_to(chain.status)),
+        *status.last_night(reader.last_night(), command, colour),
+        *outlook,
+    ]
 
 
 def _next_time(chain: Chain) -> str:
-    sources = read_sources(chain)
-    if not any(b"schedule" in data.lower() for data in sources.files.values()):
-        return ""
-    if known := idle.recall(chain, sources):
-        return known.next_time
-    from vsls.config.tables import schedule_in
-    from vsls.times.schedule import iso_time
-
     with suppress(VslsError, ValueError):
-        if schedule := schedule_in(sources):
+        if schedule := schedule_in(read_sources(chain)):
             return iso_time(schedule.next_after(int(time.time())), schedule.zone)
     return ""
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
+from vsls.config.variables import expand
+from vsls.model import Job
 from vsls.sharedfs.files import SYSTEM_PATH, read_bytes
 from vsls.text import printable
 
@@ -26,6 +28,18 @@ def shell_command(text: str, variables: Mapping[str, str], strict: bool = True, 
     if bash := find_program("bash", variables):
         return [bash, "--norc", *(("-euo", "pipefail") if strict else ()), "-c", text, *words]
     return ["/bin/sh", *(("-eu",) if strict else ()), "-c", text, *words]
+
+
+def command_of(job: Job, root: str, variables: Mapping[str, str]) -> list[str]:
+    """Raises ValueError, with the cause, if the job can't run."""
+    spec = job.spec
+    arguments = [expand(argument, variables) for argument in spec.args]
+    if spec.run:
+        return shell_command(spec.run, variables, words=[job.name, *arguments])
+    try:
+        return step_command(root, expand(spec.step, variables), variables) + arguments
+    except ValueError as error:
+        raise ValueError(f"step {spec.step}: {error}") from None
 
 
 def step_command(root: str, step: str, variables: Mapping[str, str]) -> list[str]:

@@ -7,20 +7,22 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from glob import escape, iglob
 
+from vsls.config.addresses import addresses_of
 from vsls.config.commands import find_program, step_command
 from vsls.config.environment import Environment, check_size
 from vsls.config.items import MOST_JOBS, NAMES_A_FILE, OneText, slip
 from vsls.config.tables import TOO_MANY_JOBS, Tables
 from vsls.config.toml import Table
 from vsls.config.variables import Unset, expand
-from vsls.host.processes import is_this_host
+from vsls.host.identity import is_this_host
 from vsls.model import Definitions, Job, Run, Spec
 from vsls.plan.graph import Graph
 from vsls.text import quoted, safe_name
 
 _SPEC_KEYS = frozenset(Spec._fields)
-_EXPANDED_KEYS = frozenset({"args", "cwd", "wait_for", "lock", "slurm", "env", "env_file"})
+_EXPANDED_KEYS = frozenset({"args", "cwd", "wait_for", "lock", "flock", "slurm", "env", "env_file"})
 Items = list[tuple[str, str]]
 
 
@@ -107,14 +109,10 @@ class _Builder:
         return files
 
     def _files(self, name: str, pattern: str, spec: Spec) -> Items:
-        from glob import escape, iglob
-
         # Files that depend on the item can't have a say in finding it.
-        shared = [template for template in spec.env_file if not _mentions_item(template)]
-        variables = self.environment.of_table(name, shared, {})
-        for key, template in spec.env.items():
-            if not _mentions_item(template) and key not in self.environment.fixed:
-                variables[key] = expand(template, variables)
+        env_file = [template for template in spec.env_file if not _mentions_item(template)]
+        env = {key: template for key, template in spec.env.items() if not _mentions_item(template)}
+        variables = self.environment.of(Job(name, name, Spec(env_file=env_file, env=env), ()))
         head, _, tail = pattern.partition("*")
         head, tail = expand(head, variables), expand("$$" + tail, variables)[1:]
         root = "" if head.startswith("/") else self.environment.root + "/"
@@ -162,7 +160,7 @@ class _Builder:
         if not positions or ((not step or step in self.good_steps) and _EXPANDED_KEYS.isdisjoint(table)):
             return
         spec = self.graph.jobs[positions[0]].spec
-        if spec.host and not is_this_host(spec.host):
+        if not is_this_host(spec.host):
             return
         if self.outline:
             spec = Spec(step="" if "$" in step or "/" not in step else step)
@@ -172,13 +170,13 @@ class _Builder:
             key = "env_file" if spec.env_file else "env"
             try:
                 variables = self.environment.of(job := self.graph.jobs[at]._replace(spec=spec))
-                for key in ("wait_for", "lock", "slurm", "args"):
+                for key in ("wait_for", "lock", "flock", "slurm", "args"):
                     values = [expand(template, variables) for template in table.get(key) or ()]
                 if spec.env_file or spec.env or len(values) > 10:
                     check_size([spec.run, *values], variables)
                 key = "cwd"
                 # A parent may be what makes the directory.
-                variables["PWD"] = self.environment.path(spec.cwd, variables)
+                variables["PWD"] = self.environment.cwd_of(spec, variables)
                 if not os.path.isdir(variables["PWD"]) and not (job.parents or spec.wait_for):
                     raise ValueError(f"cwd {quoted(spec.cwd)} is not a directory")
                 key = "slurm"
@@ -202,8 +200,6 @@ class _Builder:
 
     def _check_notifiers(self) -> None:
         for name, table in self.tables.notifiers.items():
-            from vsls.config.addresses import addresses_of
-
             # A secret that this shell lacks must not keep the jobs from running; `check` insists on it.
             variables, cause = self.environment.of_notifier(table)
             try:

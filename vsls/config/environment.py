@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from vsls.config import env_files
 from vsls.config.variables import expand, size_of, value_of
 from vsls.model import Job, Run, Spec
 from vsls.sharedfs.files import read_bytes
@@ -50,14 +51,14 @@ class Environment:
                 on_fault(error)
         return variables
 
-    def of_table(self, name: str, env_file: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
-        return self.of(Job(name, name, Spec(env_file=env_file, env=env), ()))
-
     def of_notifier(self, table: Mapping[str, Any]) -> tuple[dict[str, str], str]:
         """What can be had, and what to add to an error if that is not all. A message may be about that very fault."""
         faults: list[ValueError] = []
         variables = self.of(Job("", "", Spec(env_file=table["env_file"], env=table["env"]), ()), faults.append)
         return variables, f" ({faults[0]})" if faults else ""
+
+    def cwd_of(self, spec: Spec, variables: Mapping[str, str]) -> str:
+        return self.path(spec.cwd, variables) if spec.cwd else self.root
 
     def path(self, template: str, variables: Mapping[str, str]) -> str:
         return os.path.join(self.root, expand(template, variables))
@@ -77,8 +78,6 @@ class _Layer:
         self.variables[name] = value
 
     def read(self, root: str, path: str) -> None:
-        from vsls.config import env_files
-
         where = ""
         try:
             for line, name, value in env_files.read(os.path.join(root, path)):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from datetime import date
 from typing import Any, NamedTuple
 
 from vsls.config.items import MOST_JOBS, items_in, slip
 from vsls.config.variables import LONGEST_VALUE, TOO_LONG, size_of
+from vsls.model import MOST_SLOTS
 from vsls.text import VARIABLE_NAME, parse_duration, quoted
+from vsls.times.schedule import normalized, parse_rule
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
 LONGEST_NAME = 100
@@ -159,15 +162,11 @@ def _keep(value: Any) -> tuple[int, float]:
 
 
 def _rule(value: Any) -> str:
-    from vsls.times.schedule import normalized, parse_rule
-
     parse_rule(_text(value))
     return normalized(value)
 
 
 def _date(value: Any) -> str:
-    from datetime import date
-
     try:
         return date(*map(int, re.findall(r"^(\d{4})-(\d\d)-(\d\d)$", str(value).strip())[0])).isoformat()
     except (ValueError, IndexError):
@@ -209,6 +208,7 @@ JOB_KEYS: Keys = {
     "wait_stable": (DURATION, "How long they must be unchanged."),
     "wait_timeout": (LIMIT, "How long to wait for them before the job fails."),
     "lock": (TEXTS, "A name (this chain) or a path (all chains): one holder at a time."),
+    "flock": (TEXTS, "A file that scripts lock with flock(1): the job waits for it, and holds it."),
     "cwd": (TEXT, "The directory that the job runs in."),
     "env": (Kind(_variables, {"type": "object", "additionalProperties": WORD.schema}), "Variables to add."),
     "env_file": (TEXTS, "Files of NAME=value lines to add."),
@@ -217,7 +217,7 @@ JOB_KEYS: Keys = {
     "slurm": (Kind(_slurm, {"anyOf": [{"type": "boolean"}, TEXTS.schema]}), "true, or sbatch options."),
 }
 MASTER_KEYS: Keys = {
-    "slots": (_count(1, 4096), "Jobs at once on each host."),
+    "slots": (_count(1, MOST_SLOTS), "Jobs at once on each host."),
     "timeout": (LIMIT, "After this the run is cancelled and counts as failed."),
     "late": (LIMIT, "After this the run is reported as late."),
     "end_after": (TEXTS, "Once these jobs have ended, nothing more starts."),

@@ -1,21 +1,21 @@
-"""What a job needs besides its parents: locks, and files to wait for."""
+"""The locks that a job needs: those of `lock`, `flock` and `parallel`."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain as joined
 from typing import NamedTuple
 
 from vsls.config.environment import Environment
 from vsls.config.variables import expand
+from vsls.host import flocks
 from vsls.model import Job
 from vsls.sharedfs.access import Access
 from vsls.sharedfs.files import Files
+from vsls.sharedfs.liveness import Liveness
 from vsls.sharedfs.locks import Lock
 from vsls.state.chain import Chain, RunFolder
-from vsls.text import hash_of, is_glob
+from vsls.text import hash_of
 
 
 class Need(NamedTuple):
@@ -25,6 +25,7 @@ class Need(NamedTuple):
     places: int
     label: str
     outside: bool = False  # a lock that other chains share has the drafts of its holders inside it
+    flock: str = ""  # a file that its holder has to lock as well
 
     def lock(self, chain: Chain, run: RunFolder, place: int = 0) -> Lock:
         if self.outside:
@@ -34,11 +35,41 @@ class Need(NamedTuple):
             return Lock(files, self.folder, f"{self.folder}/drafts")
         return Lock(chain.files, f"{self.folder}.{place}", run.drafts)
 
+    def is_free(self, chain: Chain, run: RunFolder, liveness: Liveness) -> bool:
+        """For one who is about to take it. True if in doubt, since a wrapper will say what is wrong."""
+        with suppress(OSError):
+            if all(self.lock(chain, run, place).clear(liveness) is None for place in range(self.places)):
+                return False
+            if self.flock:
+                self.note_outsider(chain, is_held := not flocks.is_free(self.flock))
+                return not is_held
+        return True
+
+    def note_outsider(self, chain: Chain, is_held: bool) -> None:
+        """For `status`, which may not try the flock: a script's `flock -n` would fail in that instant."""
+        with suppress(OSError):
+            if is_held:
+                chain.files.create(self._outsider_note, b"")
+            else:
+                os.unlink(self._outsider_note)
+
+    def has_outsider(self, chain: Chain) -> bool:
+        return bool(self.flock) and chain.files.exists(self._outsider_note)
+
+    @property
+    def _outsider_note(self) -> str:
+        return f"{self.folder}.outsider"
+
+
+def has_needs(job: Job) -> bool:
+    return bool(job.spec.lock or job.spec.flock or job.spec.parallel)
+
 
 def needs_of(job: Job, environment: Environment, run: RunFolder) -> list[Need]:
     """In one order for all jobs. Raises ValueError for an unset variable."""
     needs = {}
-    variables = environment.of(job) if any("$" in name or "~" in name for name in job.spec.lock) else {}
+    has_variables = any("$" in name or "~" in name for name in (*job.spec.lock, *job.spec.flock))
+    variables = environment.of(job) if has_variables else {}
     for template in job.spec.lock:
         name = expand(template, variables)
         # A slash that comes with a variable's value may be that of an address, with a password in it.
@@ -48,58 +79,12 @@ def needs_of(job: Job, environment: Environment, run: RunFolder) -> list[Need]:
         else:
             folder = f"{run.locks}/lock.{hash_of(name)[:20]}"
         needs[folder] = Need(folder, 1, f"lock {template}", is_path)
+    for template in job.spec.flock:
+        # Among the run's own jobs a lock of the run decides, so that they wait in order and on any filesystem.
+        path = os.path.realpath(environment.path(template, variables))
+        folder = f"{run.locks}/flock.{hash_of(path)[:20]}"
+        needs[folder] = Need(folder, 1, f"flock {template}", flock=path)
     if job.spec.parallel and job.item is not None:
         folder = f"{run.locks}/parallel.{job.table}"
         needs[folder] = Need(folder, job.spec.parallel, f"one of {job.spec.parallel} parallel places")
-    return sorted(needs.values())
-
-
-def awaited_files(job: Job, environment: Environment) -> tuple[list[str], int]:
-    """The patterns of `wait_for` that match nothing yet, and for `wait_stable` a fingerprint of the others' files."""
-    from glob import escape, iglob
-
-    variables = environment.of(job)
-    missing, fingerprint = [], 0
-    for template in job.spec.wait_for:
-        path = environment.path(template, variables)
-        # Opening a folder makes an NFS client ask the server whether it changed.
-        with suppress(OSError):
-            os.close(os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY))
-        pattern = os.path.join(escape(environment.root), expand(template.replace("[^", "[!"), variables, as_glob=True))
-        # Brackets may be part of the name itself.
-        matches = joined(iglob(pattern, recursive=True) if is_glob(template) else (), [path])
-        if job.spec.wait_stable:
-            stamps = set(filter(None, map(_stamp, joined.from_iterable(map(_with_contents, matches)))))
-            fingerprint = hash((fingerprint, sum(stamps)))
-        if not (stamps if job.spec.wait_stable else any(map(_stamp, matches))):
-            missing.append(_without_secrets(template, variables))
-    return missing, fingerprint
-
-
-def _without_secrets(template: str, variables: dict[str, str]) -> str:
-    shown = {name: value if name.startswith("VSLS_") else f"${name}" for name, value in variables.items()}
-    try:
-        return expand(template, {**shown, "HOME": "~"})
-    except ValueError:
-        return template
-
-
-def _with_contents(path: str) -> Iterator[str]:
-    yield path
-    seen = set()
-    for folder, folders, files in os.walk(path, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:  # links may lead in a circle
-            folders.clear()
-        seen.add(real)
-        yield from (f"{folder}/{name}" for name in (*folders, *files))
-
-
-def _stamp(path: str) -> int | None:
-    try:
-        # The same for a file, whose size would else lag by up to a minute.
-        if os.path.isfile(path) and os.access(path, os.R_OK):
-            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
-        status = os.stat(path)
-    except OSError:
-        return None
-    return hash((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return sorted(needs.values(), key=lambda need: (bool(need.flock), need))  # scripts are kept waiting last

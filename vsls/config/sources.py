@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from typing import NamedTuple
+from zlib import adler32, crc32
 
 from vsls.errors import DefinitionError
 from vsls.sharedfs.files import read_bytes
@@ -21,8 +22,6 @@ class Sources(NamedTuple):
     unreadable: list[str]
 
     def fingerprint(self) -> str:
-        from zlib import adler32, crc32
-
         data = repr((self.files, self.unreadable)).encode(errors="replace")
         return f"{crc32(data):08x}{adler32(data):08x}"
 

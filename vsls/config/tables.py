@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 import tomli
 
@@ -12,11 +11,10 @@ from vsls.config.items import MOST_JOBS
 from vsls.config.keys import JOB_KEYS, LONGEST_NAME, MASTER_KEYS, NAME, NOTIFIER_KEYS, Keys
 from vsls.config.sources import Faults, Sources, decode
 from vsls.config.toml import Table
+from vsls.host.zones import load_zone
 from vsls.model import Settings
 from vsls.text import did_you_mean, quoted
-
-if TYPE_CHECKING:
-    from vsls.times.schedule import Schedule
+from vsls.times.schedule import Schedule
 
 TOO_MANY_JOBS = f"more than {MOST_JOBS:,} jobs, the limit"
 _IS_NAME = re.compile(NAME).fullmatch
@@ -183,9 +181,6 @@ class Tables:
         master = self.master
         if "schedule" not in master and "timezone" not in master:
             return
-        from vsls.host.zones import load_zone
-        from vsls.times.schedule import Schedule
-
         try:
             zone = load_zone(master.get("timezone", ""))
         except ValueError as error:
@@ -202,8 +197,6 @@ class Tables:
             if key in table and needed not in table:
                 self.faults.add(name, key, f"{key} needs {needed}")
         if "timezone" in table:
-            from vsls.host.zones import load_zone
-
             try:
                 load_zone(table["timezone"])
             except ValueError as error:
@@ -217,7 +210,9 @@ class Tables:
 
 def schedule_in(sources: Sources) -> Schedule | None:
     """The chain's schedule, at a cost that doesn't grow with its jobs."""
-    files = {file: data for file, data in sources.files.items() if b"master" in data.lower()}
+    files = {file: data for file, data in sources.files.items() if b"schedule" in data.lower()}
+    if files:  # the time zone may stand in another file
+        files = {file: data for file, data in sources.files.items() if b"master" in data.lower()}
     for file, data in files.items():
         # Cutting can go wrong only inside a multi-line string, and then what is left doesn't parse.
         if len(data) > 50_000 and (found := re.findall(rb"(?mi)^\[master\].*(?:\n(?!\[).*)*", data)):

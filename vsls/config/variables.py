@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple, Union
 
@@ -120,8 +121,6 @@ def _resolve(reference: Reference, variables: Mapping[str, str], as_glob: bool, 
 
 
 def _format_time(name: str, value: str, time_format: str) -> str:
-    from datetime import datetime
-
     try:
         return value and datetime.fromisoformat(value).strftime(time_format)
     except ValueError:

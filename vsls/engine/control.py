@@ -7,13 +7,16 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 
-from vsls.errors import Busy, Fenced, VslsError
-from vsls.model import Settings
-from vsls.plan.plan import LOST, OUTCOME, START, marks_of
+from vsls.engine.executors import slurm_commands
+from vsls.errors import Busy, Fenced
+from vsls.host.processes import kill_job
+from vsls.model import Job, Settings
+from vsls.plan.kills import is_spared
+from vsls.plan.marks import HOLD, KILL, LOST, MASTER, MASTER_CANCEL, MASTER_KILL, OUTCOME, START, marker_name, marks_of
+from vsls.sharedfs import notes
 from vsls.sharedfs.files import NO_SPACE, sync_folder
-from vsls.sharedfs.liveness import Liveness
 from vsls.sharedfs.publisher import Publisher
-from vsls.state import markers, reserve, runs, snapshots
+from vsls.state import markers, reserve, run_folders, runs, snapshots
 from vsls.state.chain import Chain
 from vsls.state.requests import Requests
 from vsls.state.runs import RunState
@@ -23,29 +26,26 @@ _BRIEFLY = Settings().lost_after
 
 def cancel(chain: Chain, kill: bool = False) -> dict[str, str] | None:
     """The jobs that may still be running, each with a remark; None if no run is going."""
-    before = runs.current(chain)
-    if not before or before.result:
+    before = runs.unfinished(chain)
+    if not before:
         return None
     # The kill first: an `always` job that the cancel set free would be taken for one to kill.
-    state = _publish(chain, before, ["master_kill"] * kill + ["master_cancel"], "vsls kill" if kill else "vsls cancel")
+    state = _publish(chain, before, [MASTER_KILL] * kill + [MASTER_CANCEL], "vsls kill" if kill else "vsls cancel")
     if not state:
         return None
-    with Liveness(chain, acts=False) as liveness:
+    with chain.liveness(acts=False) as liveness:
         live = runs.live_jobs(chain, state, liveness)
     spared = _kill_live(chain, state, live, before.running_jobs()) if kill and live else set()
     remarks = {}
     for job, marks in marks_of(state.markers).items():
-        if marks & START and marks & OUTCOME in (0, LOST) and job != "master":
-            claim = live.get(job) or markers.read(chain.files, chain.status, f"{job}_start")
-            owner = markers.owner_in(claim)
+        if marks & START and marks & OUTCOME in (0, LOST) and job != MASTER:
+            claim = live.get(job) or markers.claim_of(chain, job)
+            owner = notes.owner_in(claim)
             if job in live or (owner and not owner.is_here and not owner.has_rebooted):
                 remarks[job] = f"{'running' if job in live else 'lost'} on {claim.get('host')}"
                 remarks[job] += "; it cleans up, so only a kill by name stops it" * (job in spared)
-    if any(name.endswith("_queued") for name in state.markers):
-        from vsls.engine.executors.slurm import cancel_pending
-
-        with suppress(VslsError):  # the master does it too, and a job that starts withdraws
-            cancel_pending(chain, state, None, spare_always=True)
+    if state.queued_jobs():  # the master does this too, if there is one
+        slurm_commands.cancel_queued(chain, state, {job.name for job in _always_jobs(chain, state)})
     return dict(sorted(remarks.items()))
 
 
@@ -54,17 +54,22 @@ def kill(chain: Chain, jobs: Sequence[str]) -> list[str]:
     state = runs.current(chain)
     marks = marks_of(state.markers if state else ())
     jobs = [job for job in jobs if not marks.get(job, 0) & OUTCOME]
-    if not state or state.result or not (state := _publish(chain, state, [f"{job}_kill" for job in jobs], "vsls kill")):
+    if (
+        not state
+        or state.result
+        or not (state := _publish(chain, state, [marker_name(job, KILL) for job in jobs], "vsls kill"))
+    ):
         raise Busy("no run is going")
     _kill_orphans(chain, state, jobs)
     return jobs
 
 
 def hold(chain: Chain, jobs: Sequence[str], held: bool) -> None:
+    """No job means the whole chain."""
     chain.make_folders()
     state = runs.current(chain)
     with _publisher_if_space(chain, chain.drafts) as publisher:
-        for path in (f"{chain.status}/{job}_hold" for job in jobs or ["master"]):
+        for path in (f"{chain.status}/{marker_name(job, HOLD)}" for job in jobs or [MASTER]):
             if held:
                 reserve.publish_order(chain.files, state and chain.run(state.run.id), publisher, path, None)
             else:
@@ -76,16 +81,18 @@ def hold(chain: Chain, jobs: Sequence[str], held: bool) -> None:
 
 def _kill_live(chain: Chain, state: RunState, live: Collection[str], earlier: Collection[str]) -> set[str]:
     """What `master_kill` does not do by itself. Returns the jobs that are spared."""
-    snapshot = snapshots.load(chain, state.run.id)
-    always = (
-        [job for job in snapshot.definitions.jobs if job.spec.when == "always" and job.name in live] if snapshot else []
-    )
-    spared = {job.name for job in always if job.undoes is not None or job.name not in earlier}
+    always = [job for job in _always_jobs(chain, state) if job.name in live]
+    spared = {job.name for job in always if is_spared(job, began_after_kill=job.name not in earlier)}
     # By name, or a second kill would spare the `always` job that the first one let start.
-    if named := [f"{job.name}_kill" for job in always if job.name not in spared]:
+    if named := [marker_name(job.name, KILL) for job in always if job.name not in spared]:
         _publish(chain, state, named, "vsls kill")
     _kill_orphans(chain, state, [job for job in live if job not in spared])
     return spared
+
+
+def _always_jobs(chain: Chain, state: RunState) -> list[Job]:
+    snapshot = snapshots.load(chain, state.run.id)
+    return [job for job in snapshot.definitions.jobs if job.spec.when == "always"] if snapshot else []
 
 
 @contextmanager
@@ -101,7 +108,7 @@ def _publisher_if_space(chain: Chain, parent: str) -> Iterator[Publisher | None]
 
 
 def _publish(chain: Chain, state: RunState, names: Sequence[str], reason: str) -> RunState | None:
-    """Publish in this run and no later one, ring the bell, and only then look at what has been claimed."""
+    """Publish in this run and no later one, announce it, and only then look at what has been claimed."""
     folder = chain.run(state.run.id)
     try:
         with _publisher_if_space(chain, folder.drafts) as publisher:
@@ -117,23 +124,23 @@ def _publish(chain: Chain, state: RunState, names: Sequence[str], reason: str) -
 
 def _publish_in_closed(chain: Chain, state: RunState, names: Sequence[str], reason: str) -> RunState | None:
     """A `start` that was closing the run has died, and `tick` would open it again."""
-    from vsls.engine import lifecycle
-    from vsls.engine.master_lock import MasterLock
-
-    with MasterLock(chain, _BRIEFLY) as master_lock:
-        while (now := runs.current(chain)) and now.run.id == state.run.id and not now.result:
-            if chain.files.exists(chain.run(state.run.id).requests):
+    lock, folder = runs.master_lock(chain), chain.run(state.run.id)
+    with Publisher(chain.files, chain.drafts, _BRIEFLY) as publisher, chain.liveness() as liveness:
+        while now := runs.unfinished(chain, state.run.id):
+            if chain.files.exists(folder.requests):
                 return _publish(chain, now, names, reason)
-            if not master_lock.try_to_take():
+            if not lock.acquire(publisher, liveness):
                 time.sleep(0.05)
-            elif (now := runs.current(chain)) and now.run.id == state.run.id:
-                lifecycle.open_folders(master_lock, state.run)
+                continue
+            if runs.unfinished(chain, state.run.id):
+                run_folders.open_folders(chain, publisher, state.run)
+            lock.release()
     return None
 
 
 def _kill_orphans(chain: Chain, state: RunState, jobs: Sequence[str]) -> None:
     """A step whose wrapper is dead has nobody to read the marker, unless a master runs on its host."""
     for job in set(jobs).intersection(state.running_jobs()):
-        owner = markers.owner_in(markers.read(chain.files, chain.status, f"{job}_start"))
+        owner = notes.owner_in(markers.claim_of(chain, job))
         if owner and owner.is_here and not owner.process_lives():
-            owner.kill_step(snapshots.grace_of(chain, state.run.id))
+            kill_job(owner, snapshots.grace_of(chain, state.run.id))

@@ -1,84 +1,98 @@
-"""A joined host: a dispatcher without the master lock."""
+"""`join`: a loop without the master's duties, until the master is lost and the lock falls to this host."""
 
 from __future__ import annotations
 
 import time
 
-from vsls.config.environment import Environment
+from vsls.engine import launch
+from vsls.engine.claims import Claims
+from vsls.engine.executors.local import LocalExecutor
 from vsls.engine.listener import Listener
-from vsls.engine.loop import Dispatcher
-from vsls.engine.master import Master
+from vsls.engine.live_run import LiveRun
+from vsls.engine.loop import Loop
+from vsls.engine.master import Master, kill_on_signal
 from vsls.engine.master_lock import MasterLock
-from vsls.model import Job
-from vsls.plan.again import Request
+from vsls.engine.stored_run import load_run
+from vsls.errors import Busy, Fenced
+from vsls.plan.marks import MASTER_END
 from vsls.sharedfs.publisher import Publisher
 from vsls.state import runs
-from vsls.state.snapshots import Snapshot
+from vsls.state.chain import Chain
 
 
-class Joined(Master):
-    """Only takes jobs, until the master is lost and the lock falls to it."""
+def join(chain: Chain, listener: Listener, slots: int = 0) -> str | None:
+    """The run's result, or None if this host left before the end."""
+    state = runs.current(chain)
+    if not state or state.result:
+        raise Busy("there is no live run to join")
+    snapshot, environment = load_run(chain, state)
+    lost_after = snapshot.definitions.settings.lost_after
+    with MasterLock(chain, lost_after, unattended=True) as lock:
+        try:
+            publisher = Publisher(chain.files, chain.run(state.run.id).drafts, lost_after)
+            live = LiveRun(chain, snapshot, environment, publisher, listener)
+            local = LocalExecutor(live, slots)
+            listener.run_began(state.run, "joined")
+            has_lock = _Member(lock, live, local).work()
+            publisher.close()
+            if has_lock:
+                listener.notice("the master is lost; this host takes over")
+                live.publisher = lock.publisher
+                return launch.conclude(lock, state.run, launch.run_to_end(Master(lock, live), live, local), listener)
+        except Fenced:
+            ended = runs.find(chain, state.run.id)
+            if not ended or ended.result in ("", "interrupted"):
+                raise
+    ended = runs.find(chain, state.run.id)
+    if not ended or not ended.result:
+        return None
+    listener.run_ended(state.run, ended.result)
+    return ended.result
 
-    def __init__(
-        self, master_lock: MasterLock, snapshot: Snapshot, environment: Environment, listener: Listener, slots: int = 0
-    ) -> None:
-        super().__init__(master_lock, snapshot, environment, listener, slots)
-        self.publisher = Publisher(self.chain.files, self.folder.drafts, self.settings.lost_after)
-        self.leading = self.leaving = False
-        self._next_try = 0.0
 
-    def is_finished(self) -> bool:
-        return super().is_finished() if self.leading else self.leaving and not self.pool.busy
+class _Member:
+    def __init__(self, lock: MasterLock, live: LiveRun, local: LocalExecutor) -> None:
+        self._lock, self._live, self._local = lock, live, local
+        self._claims = Claims(live)
+        self._has_lock = False
+        self._last_look = self._next_try = 0.0
 
-    def interrupt(self, number: int, again: bool) -> None:
-        if self.leading or again:
-            super().interrupt(number, again)
+    def work(self) -> bool:
+        """True if it ends with the master lock in our hands."""
+        try:
+            Loop(self._live, [self._local]).run(self._is_finished, self._on_signal)
+        finally:
+            if not self._has_lock:
+                self._local.close()
+        return self._has_lock
+
+    def _on_signal(self, number: int, is_repeated: bool) -> None:
+        if is_repeated:
+            kill_on_signal(self._lock, self._live, number)
         else:
-            self.leaving = True
-            self.listener.notice("leaving the run once the jobs here have ended; Ctrl-C again kills the whole run")
+            self._local.admission.is_open = False
+            self._live.listener.notice(
+                "leaving the run once the jobs here have ended; Ctrl-C again kills the whole run"
+            )
 
-    def wants(self, job: Job) -> bool:
-        return super().wants(job) if self.leading else Dispatcher.wants(self, job)
+    def _is_finished(self) -> bool:
+        if self._live.tracker.next_look != self._last_look:
+            self._after_look()
+            self._last_look = self._live.tracker.next_look
+        return self._has_lock or not (self._local.admission.is_open or self._live.handed_out)
 
-    def is_ready(self, job: Job) -> bool:
-        return not self.leaving and super().is_ready(job)
-
-    def changed(self, job: Job, state: str) -> None:
-        (Master if self.leading else Dispatcher).changed(self, job, state)
-
-    def ask_again(self, request: Request) -> None:
-        if self.leading:
-            super().ask_again(request)
-
-    def watch_the_clock(self) -> None:
-        if self.leading:
-            super().watch_the_clock()
-
-    def tend(self) -> None:
-        if self.leading:
-            super().tend()
-            return
+    def _after_look(self) -> None:
+        live, admission = self._live, self._local.admission
         # Fencing a dead wrapper of this host tells the master at once what it would have to wait for.
-        elsewhere = [job for name, job in self.running.items() if name not in self.pool.busy]
-        for job in list(self.claims.dead(elsewhere, self.plan, self.publisher, everywhere=False)):
-            self.claims.forget(job.name)
-        if "master_end" in self.view.markers:
-            self.leaving |= self._is_over()
-        if not self.leaving and time.monotonic() >= self._next_try:
-            self._next_try = time.monotonic() + min(self.settings.lost_after / 10, 2)
-            if self.master_lock.lock.clear(self.liveness) is not None and self.master_lock.try_to_take(self.liveness):
-                self._take_over()
+        self._claims.forget([death.job for death in self._claims.deaths(everywhere=False)])
+        if MASTER_END in live.tracker.markers and self._is_over():
+            admission.is_open = False
+        if admission.is_open and time.monotonic() >= self._next_try:
+            self._next_try = time.monotonic() + min(live.settings.lost_after / 10, 2)
+            if self._lock.is_ours or self._lock.try_to_take(live.liveness):
+                admission.is_open = self._has_lock = not self._is_over()
+                if not self._has_lock:
+                    self._lock.release()
 
     def _is_over(self) -> bool:
-        state = runs.current(self.chain)
-        return not state or state.run.id != self.run.id or bool(state.result)
-
-    def _take_over(self) -> None:
-        if self._is_over():
-            self.master_lock.release()
-            self.leaving = True
-            return
-        self.publisher.close()
-        self.publisher, self.leading = self.master_lock.publisher, True
-        self.listener.notice("the master is lost; this host takes over")
-        self.follow_anew()
+        return not runs.unfinished(self._live.chain, self._live.run.id)

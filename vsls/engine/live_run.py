@@ -1,89 +1,137 @@
-"""A plan that follows the disk."""
+"""A run as one loop knows it. The loop's parts share this, and none of them calls another."""
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from vsls.errors import Fenced
+from vsls.config.environment import Environment
+from vsls.engine.assignment import RETURNED, Reply
+from vsls.engine.listener import Listener
+from vsls.model import Job, Settings
+from vsls.plan import again
 from vsls.plan.again import Request
+from vsls.plan.marks import START, marker_name
 from vsls.plan.plan import Plan
-from vsls.state import markers, snapshots
+from vsls.plan.rule import OUTCOME_MARKERS
+from vsls.sharedfs import notes
+from vsls.sharedfs.publisher import Publisher
+from vsls.state import markers, reserve
 from vsls.state.chain import Chain
-from vsls.state.requests import Bell, Requests
+from vsls.state.requests import Listing
 from vsls.state.snapshots import Snapshot
-from vsls.times.pace import Pace
+from vsls.state.tracker import Tracker
 
 
-class View:
-    """The bell is always read before the markers: a wrapper that finds it unchanged can rely on them."""
+class Changes(NamedTuple):
+    jobs: Sequence[int]  # positions in the plan
+    is_everything: bool  # forget what you knew
 
-    def __init__(self, chain: Chain, snapshot: Snapshot) -> None:
-        self.chain = chain
-        self.snapshot = snapshot
-        self.requests = Requests(chain, snapshot.run.id)
-        self.pending: dict[str, Request] = {}
-        self.bell: Bell | None = None
-        self.markers: set[str] = set()
-        self.plan = Plan(snapshot.definitions, ())
-        self.next_look = 0.0
-        self._next_listing = self._next_bell = 0.0
-        self._pace = Pace(8 if chain.files.shared else 40)
-        self._stamps: list[int] = []
 
-    def outdate(self) -> None:
-        self.next_look = self._next_listing = self._next_bell = 0
+class LiveRun:
+    def __init__(
+        self, chain: Chain, snapshot: Snapshot, environment: Environment, publisher: Publisher, listener: Listener
+    ) -> None:
+        self.chain, self.run, self.environment = chain, snapshot.run, environment
+        self.folder = chain.run(snapshot.run.id)
+        self.publisher, self.listener = publisher, listener
+        self.tracker = Tracker(chain, snapshot)
+        self.liveness = chain.liveness()
+        # The jobs that our wrappers have, each with the requests that we had seen when we gave it away.
+        self.handed_out: dict[str, Listing | None] = {}
+        self.outdated = Request(())  # no job starts until the master has asked for these again
+        self._followed: tuple[Plan | None, object] = None, None
+        self._is_stop_announced = False
+        self._told: set[str] = set()
 
-    def look(self, assumed: Iterable[str] = ()) -> None:
-        """Catch up with what others did, as far as is due. `assumed` markers count as there."""
-        began, shared = time.monotonic(), self.chain.files.shared
-        if began >= self._next_bell:
-            self._listen()
-            self._next_bell = began + (1.5 if shared else 0)
-        if began >= self._next_listing and not self._is_untouched():
-            listed = set(self.chain.files.names(self.chain.status) or ())
-            listed.update(assumed)
-            self.plan.update(listed - self.markers, self.markers - listed)
-            self.markers = listed
-            self._next_listing = began + self._pace.pause_after(time.monotonic() - began)
-        self.next_look = time.monotonic() + (0.4 if shared else 0.1)
+    @property
+    def plan(self) -> Plan:
+        return self.tracker.plan
 
-    def note(self, *names: str) -> None:
-        """Take in markers that we know of first hand."""
-        self.markers.update(names)
-        self.plan.update(names)
+    @property
+    def settings(self) -> Settings:
+        return self.tracker.plan.definitions.settings
 
-    def is_by_hand(self, marker: str) -> bool:
-        return markers.is_by_hand(self.chain.files, self.chain.status, marker)
+    def is_look_due(self) -> bool:
+        return time.monotonic() >= self.tracker.next_look
 
-    def retract(self, marker: str) -> None:
-        """Take back one that was only assumed."""
-        self.markers.discard(marker)
-        self.plan.update((), (marker,))
+    def look(self) -> None:
+        self.publisher.beat()
+        self.tracker.look([marker_name(name, START) for name in self.handed_out])
 
-    def _listen(self) -> None:
-        bell = self.requests.listing()
-        if bell is None:
-            raise Fenced
-        if bell == self.bell:
-            return
-        run_id = self.snapshot.run.id
-        pending = self.requests.pending(bell)
-        requested = Request.merged(pending.values()).jobs
-        newer = snapshots.record_of(self.chain, run_id).generation() > self.snapshot.generation
-        if newer and (snapshot := snapshots.load(self.chain, run_id)):
-            self.snapshot, self.plan = snapshot, Plan(snapshot.definitions, self.markers, requested)
-        elif requested != set(self.plan.requested):
-            self.plan.request(requested)
-        self.bell, self.pending, self._next_listing = bell, pending, 0
+    def look_now(self) -> None:
+        self.tracker.look_soon()
+        self.look()
 
-    def _is_untouched(self) -> bool:
-        """Spares an idle run the listing. A change may share its timestamp with one listing, but not with two."""
-        if self.chain.files.shared:
+    def start_over(self) -> None:
+        """After an error, when nobody knows which changes were acted on."""
+        self._followed = None, None
+        self.tracker.look_soon()
+
+    def take_changes(self) -> Changes | None:
+        if self.plan.stopping != self._is_stop_announced:
+            if self.plan.stopping:
+                # Before any `always` job goes: a job claimed elsewhere must either show or withdraw.
+                self.tracker.requests.announce()
+                self.look_now()
+            self._is_stop_announced = self.plan.stopping
+        plan, (followed, requested) = self.plan, self._followed
+        changes, self._followed = plan.take_changes(), (plan, plan.requested)
+        if plan is not followed:
+            self.find_outdated()
+            return Changes(range(len(plan.jobs)), True)
+        if plan.requested is not requested or any(again.may_outdate(plan, *change) for change in changes.items()):
+            self.find_outdated()
+        for at in changes:
+            name, state = plan.jobs[at].name, plan.states[at]
+            if name in self._told:
+                self._told.remove(name)
+            elif state in OUTCOME_MARKERS and name not in self.handed_out:
+                self.listener.job_ended(name, state, None, "")
+        return Changes(list(changes), False) if changes else None
+
+    def find_outdated(self) -> Request:
+        before, self.outdated = self.outdated, again.outdated(self.plan, markers.by_hand_test(self.chain))
+        if self.outdated.jobs and self.outdated != before:
+            self.tracker.look_soon()
+        return self.outdated
+
+    def hand_out(self, jobs: Sequence[Job]) -> None:
+        """They count as running from now on, though no wrapper has claimed them yet."""
+        for job in jobs:
+            self.handed_out[job.name] = self.tracker.requests_seen
+        self.tracker.add(*[marker_name(job.name, START) for job in jobs])
+
+    def take_back(self, reply: Reply) -> bool:
+        """Take in a wrapper's word. False if we can't rely on it and have to look."""
+        name, kind = reply.job, reply.kind
+        # After a new request, a rerun may already have taken the marker away again.
+        is_current = self.handed_out.pop(name) == self.tracker.requests_seen
+        if kind in OUTCOME_MARKERS:
+            self._tell(reply)
+        if is_current and kind in OUTCOME_MARKERS:
+            self.tracker.add(marker_name(name, OUTCOME_MARKERS[kind]))
+        elif is_current and kind == RETURNED:
+            self.tracker.retract(marker_name(name, START))
+        else:
+            self.tracker.look_soon()
             return False
-        stamp = os.stat(self.chain.status).st_ctime_ns
-        if self._next_listing and self._stamps == [stamp, stamp] and time.time() - stamp / 1e9 > 2.5:
-            return True
-        self._stamps = [*self._stamps[-1:], stamp]
-        return False
+        return True
+
+    def settle(self, name: str, state: str, reason: str) -> None:
+        """Give an outcome to a job that no wrapper will."""
+        marker = marker_name(name, OUTCOME_MARKERS[state])
+        notes.publish(self.publisher, self.chain.status, marker, reason=reason)
+        self.publisher.beat()
+        self._tell(Reply(name, state, reason))
+        self.tracker.add(marker)
+
+    def order(self, marker: str, reason: str) -> None:
+        """Cancel or kill the run, even on a full disk."""
+        reserve.publish_order(self.chain.files, self.folder, self.publisher, f"{self.chain.status}/{marker}", reason)
+        self.tracker.look_soon()
+
+    def _tell(self, reply: Reply) -> None:
+        self._told.add(reply.job)
+        self.listener.job_ended(reply.job, reply.kind, reply.duration or None, reply.reason)

@@ -13,8 +13,8 @@ import signal
 from collections import deque
 from contextlib import suppress
 
-from vsls.host.processes import remove_tag
 from vsls.host.signals import has_ended
+from vsls.host.tags import remove_tag
 from vsls.sharedfs.files import NO_SPACE, SYSTEM_PATH, Files, close_quietly
 from vsls.state.chain import RunFolder
 from vsls.text import printable

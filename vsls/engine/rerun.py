@@ -9,19 +9,21 @@ from functools import partial
 from vsls.config import definitions
 from vsls.config.sources import read_sources
 from vsls.config.tables import Tables
-from vsls.engine import launch, lifecycle
+from vsls.engine import launch
 from vsls.engine.listener import Listener
 from vsls.engine.master_lock import MasterLock
+from vsls.engine.stored_run import environment_of, refuse_if_partial
 from vsls.errors import Busy, Fenced
 from vsls.host.signals import signals
 from vsls.model import Definitions
 from vsls.plan import again, edits
 from vsls.plan.again import Request
 from vsls.plan.graph import select
+from vsls.plan.marks import CANCELS, END, marker_name
 from vsls.plan.plan import Plan
-from vsls.sharedfs.liveness import Liveness
+from vsls.sharedfs import notes
 from vsls.sharedfs.publisher import Publisher
-from vsls.state import markers, runs, snapshots
+from vsls.state import markers, run_folders, runs, snapshots
 from vsls.state.chain import Chain
 from vsls.state.requests import Requests
 from vsls.state.runs import RunState
@@ -33,23 +35,21 @@ def run_again(chain: Chain, named: Sequence[str], alone: bool, listener: Listene
     tables = Tables(read_sources(chain))
     if not runs.current(chain):
         raise Busy("there is no run to go on with; `vsls start` begins one")
-    with MasterLock(chain, tables.settings.lost_after) as master_lock:
-        rerun = _Rerun(master_lock, tables, named, alone, listener)
+    with MasterLock(chain, tables.settings.lost_after) as lock:
+        rerun = _Rerun(lock, tables, named, alone, listener)
         if not named:
             try:
-                master_lock.take(patient=listener)
+                lock.take(patient=listener)
             except Busy as error:
                 raise Busy(f"{error}; in a live run, `vsls rerun JOB` runs a job again") from None
-        elif not master_lock.try_to_take() and not rerun.takes_ended_run():
+        elif not lock.try_to_take() and not rerun.takes_ended_run():
             return rerun.in_live_run()
         return rerun.as_master()
 
 
 class _Rerun:
-    def __init__(
-        self, master_lock: MasterLock, tables: Tables, named: Sequence[str], alone: bool, listener: Listener
-    ) -> None:
-        self.master_lock, self.chain, self.tables, self.listener = master_lock, master_lock.chain, tables, listener
+    def __init__(self, lock: MasterLock, tables: Tables, named: Sequence[str], alone: bool, listener: Listener) -> None:
+        self.lock, self.chain, self.tables, self.listener = lock, lock.chain, tables, listener
         self.named, self.alone = named, alone
 
     def takes_ended_run(self) -> bool:
@@ -57,7 +57,7 @@ class _Rerun:
         state = self._current()
         try:
             if state.result:
-                self.master_lock.take(patient=self.listener)
+                self.lock.take(patient=self.listener)
         except Busy:
             if (now := self._current()).result or now.run.id != state.run.id:
                 raise
@@ -71,18 +71,18 @@ class _Rerun:
             self.listener.notice(f"run {state.run.id} ended ok: there is nothing to resume")
             return state.result
         signals()
-        lifecycle.open_folders(self.master_lock, state.run)
-        self._ask(self.master_lock.publisher, state, choice)
-        return launch.go_on(self.master_lock, state, self.listener, "resumed")
+        run_folders.open_folders(self.lock.chain, self.lock.publisher, state.run)
+        self._ask(self.lock.publisher, state, choice)
+        return launch.reopen(self.lock, state, self.listener, "resumed")
 
     def _is_complete(self, state: RunState, built: Definitions) -> bool:
-        plan = Plan(built, set(state.markers) - again.CANCELS)
-        is_by_hand = partial(markers.is_by_hand, self.chain.files, state.folder)
+        plan = Plan(built, set(state.markers) - CANCELS)
+        is_by_hand = markers.by_hand_test(self.chain)
         return not plan.unsettled and not again.outdated(plan, is_by_hand).jobs
 
     def in_live_run(self) -> str | None:
         state = self._current()
-        if _is_cancelled(state):
+        if state.is_cancelled():
             raise Busy(f"run {state.run.id} is being cancelled; rerun once it has ended")
         choice = self._choose(state)
         with Publisher(
@@ -94,25 +94,28 @@ class _Rerun:
             waits = f"; it waits for {some_of(running)} to end first, or for `vsls kill`" if running else ""
             self.listener.notice(f"the live run will run {', '.join(self.named)} again{waits}")
             return None
-        if _is_cancelled(state := self._current()):  # the cancel came after our request, and holds
-            return state.result or launch.carry_on(self.master_lock, state, self.listener)
-        return launch.go_on(self.master_lock, state, self.listener, "resumed")
+        if (state := self._current()).is_cancelled():  # the cancel came after our request, and holds
+            return state.result or launch.carry_on(self.lock, state, self.listener)
+        return launch.reopen(self.lock, state, self.listener, "resumed")
 
     def _await_master(self, state: RunState, name: str, request: Request) -> list[str] | None:
         """The running jobs that the request waits for. None if the master went away and the lock is now ours."""
-        master_lock, requests = self.master_lock, Requests(self.chain, state.run.id)
-        while name in (bell := requests.listing() or ()):
-            if master_lock.try_to_take():
+        lock, requests = self.lock, Requests(self.chain, state.run.id)
+        while name in (listing := requests.listing() or ()):
+            if lock.try_to_take():
                 if self._current().run.id == state.run.id:
                     return None
                 break
-            holder = markers.owner_in(master_lock.lock.holder(master_lock.liveness) or {})
-            answers = holder and (holder.is_here or holder.name in master_lock.liveness.heard_from)
-            if answers and (running := sorted(set(request.jobs).intersection(self._current().running_jobs()))):
+            holder = lock.watch_holder()
+            if (
+                holder
+                and lock.answers(holder)
+                and (running := sorted(set(request.jobs).intersection(self._current().running_jobs())))
+            ):
                 # Else they may be running again already.
                 return running if name in (requests.listing() or ()) else []
             time.sleep(0.1 if self.chain.files.shared else 0.02)
-        if not bell or name in bell:
+        if not listing or name in listing:
             raise Fenced
         return []
 
@@ -120,7 +123,7 @@ class _Rerun:
         self, publisher: Publisher, state: RunState, choice: tuple[int, Definitions, Request]
     ) -> tuple[str, Request]:
         """If the master or another `rerun` has stored something meanwhile, the choice is made anew from that."""
-        self.master_lock.alerts.use(self.master_lock.publisher, self.tables)
+        self.lock.alerts.use(self.tables)
         after, built, request = choice
         while not snapshots.save(self.chain, publisher, state.run, built, self.tables.sources.mode, after):
             if (now := self._current()).run.id != state.run.id:
@@ -131,25 +134,25 @@ class _Rerun:
 
     def _choose(self, state: RunState) -> tuple[int, Definitions, Request]:
         """The snapshot's generation, the definitions read anew, and the jobs to run again."""
-        chain, environment = self.chain, launch.environment_of(self.chain, state.run)
+        chain, environment = self.chain, environment_of(self.chain, state.run)
         generation, snapshot = (
-            snapshots.record_of(chain, state.run.id).generation(),
+            snapshots.generation_of(chain, state.run.id),
             snapshots.load(chain, state.run.id),
         )
         if not snapshot:
-            launch.refuse_if_partial(chain, state.run)
+            refuse_if_partial(chain, state.run)
         earlier = snapshot.definitions if snapshot else Definitions(())
         built = edits.carried_over(earlier, definitions.build(self.tables, environment, earlier))
         picked = select(built.jobs, self.named)
-        is_by_hand = partial(markers.is_by_hand, chain.files, state.folder)
+        is_by_hand = markers.by_hand_test(chain)
         self._refuse_if_dropped_jobs_matter(state, earlier, built, is_by_hand)
-        was_cancelled = _is_cancelled(state)
+        was_cancelled = state.is_cancelled()
         built = built._replace(
             left_out=sorted(set(built.left_out).difference(built.jobs[at].name for at in picked)),
             asked_again=() if was_cancelled and picked else built.asked_again,
             only_asked=bool(picked) and (was_cancelled or built.only_asked),
         )
-        plan = Plan(built, set(state.markers) - again.CANCELS)
+        plan = Plan(built, set(state.markers) - CANCELS)
         built, request = again.choose(plan, picked, self.alone, is_by_hand)
         built = built._replace(stale=edits.older_than_new_parents(earlier, plan, partial(self._moment_of, state)))
         if picked:
@@ -167,15 +170,15 @@ class _Rerun:
         ):
             raise Busy(
                 f"{some_of(owed)} has yet to undo what this run did, but is no longer in jobs/; "
-                f"put it back until the run has ended, or touch status/{owed[0]}_end"
+                f"put it back until the run has ended, or touch status/{marker_name(owed[0], END)}"
             )
         if gone := set(state.running_jobs()).difference(job.name for job in built.jobs):
-            with Liveness(self.chain) as liveness:
+            with self.chain.liveness() as liveness:
                 if live := sorted(gone.intersection(runs.live_jobs(self.chain, state, liveness))):
                     raise Busy(f"{some_of(live)} still runs but is no longer in jobs/; let it end, or `vsls kill` it")
 
     def _moment_of(self, state: RunState, marker: str) -> edits.Moments:
-        fields = markers.read(self.chain.files, state.folder, marker) if marker in state.markers else {}
+        fields = notes.read(self.chain.files, state.folder, marker) if marker in state.markers else {}
         moment = epoch_of(fields.get("time", ""))
         return {fields.get("host", ""): moment} if moment else {}
 
@@ -184,9 +187,3 @@ class _Rerun:
         if not state:
             raise Busy("another vsls is starting a new run")
         return state
-
-
-def _is_cancelled(state: RunState) -> bool:
-    return state.result in ("cancelled", "timeout") or (
-        not state.result and not again.CANCELS.isdisjoint(state.markers)
-    )

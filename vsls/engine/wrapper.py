@@ -1,276 +1,128 @@
-"""The wrapper: a process that runs one job at a time, whatever becomes of the master.
+"""The wrapper: a process that runs one job at a time, whatever becomes of the loop that gave it the job.
 
-For each job it takes the locks, claims `JOB_start`, looks again, syncs the claim, runs the step and
-publishes the outcome. The claim admits one wrapper. The second look comes after the claim because
-`cancel` looks for claims after its marker: one of the two always sees the other.
+It takes the job's locks, claims it by publishing `JOB_start`, looks again for a reason not to run it, syncs the claim,
+runs the step and publishes the outcome. The claim admits one wrapper. The second look comes after the claim because
+`cancel` looks for claims after its own marker: one of the two always sees the other.
 """
 
 from __future__ import annotations
 
 import os
-import signal
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
 
 from vsls.config.environment import Environment
-from vsls.config.needs import Need
-from vsls.engine.live_run import View
+from vsls.engine.assignment import REFUSED, TROUBLE, WITHDRAWN, Assignment, Reply
+from vsls.engine.held_locks import HeldLocks
 from vsls.engine.output import Output
-from vsls.engine.step import NO_PROCESS, TERMINATED, Crowded, Outcome, Step
+from vsls.engine.spawner import TERMINATED, NoProcess, Outcome, Spawner
+from vsls.engine.step import Step
+from vsls.engine.supervisor import Supervisor
 from vsls.errors import Fenced, VslsError, explain
-from vsls.host.processes import set_tag
+from vsls.host.signals import log_traceback
 from vsls.model import Job, Run
-from vsls.plan.again import CANCELS
-from vsls.plan.plan import KILL
-from vsls.sharedfs.files import NO_SPACE, sync_open_folder
-from vsls.sharedfs.liveness import Liveness
+from vsls.plan.marks import CANCELS, END, FAIL, HOLD, KILL, MASTER_HOLD, SKIP, START, marker_name
+from vsls.plan.rule import OUTCOME_MARKERS
+from vsls.sharedfs import notes
+from vsls.sharedfs.files import sync_open_folder
 from vsls.sharedfs.publisher import Publisher
-from vsls.state import markers, reserve
+from vsls.state import runs
 from vsls.state.chain import Chain
-from vsls.state.requests import Bell, Requests
-
-# Why a job has no outcome. These pass by themselves,
-WITHDRAWN, RETURNED, LOCKED, FULL, CROWDED = "withdrawn", "returned", "locked", "full", "crowded"
-# these may, and this one does not.
-TROUBLE, DIED, REFUSED = "trouble", "died", "refused"
-_TERM = (int(signal.SIGTERM),)
-
-
-class Order(NamedTuple):
-    """The terms on which a wrapper is given jobs."""
-
-    needs: Sequence[tuple[Need, int]]  # each with the place that is likely free
-    bell: Bell  # as it was before the markers that made the job ready
-    spared: bool  # `master_kill` is not meant for it: that came first, or the job undoes another
-    grace: float
-    attempts: int  # made before a shutdown
-
-    @classmethod
-    def for_job(cls, job: Job, view: View, needs: Sequence[tuple[Need, int]]) -> Order:
-        definitions = view.plan.definitions
-        spared = job.undoes is not None or bool(view.plan.marks.get("master", 0) & KILL)
-        return cls(needs, view.bell or (), spared, definitions.settings.grace, definitions.attempts.get(job.name, 0))
-
-
-class Reply(NamedTuple):
-    job: str
-    kind: str  # the outcome's marker, or why there is none
-    reason: str = ""
-    duration: float = 0
-
-    @classmethod
-    def of_error(cls, job: str, error: Exception) -> Reply:
-        if isinstance(error, Crowded) or getattr(error, "errno", 0) in NO_PROCESS:
-            return cls(job, CROWDED, explain(error))
-        if isinstance(error, OSError):
-            return cls(job, FULL if error.errno in NO_SPACE else TROUBLE, explain(error))
-        return cls(job, REFUSED, explain(error))
-
-
-class Workplace(NamedTuple):
-    """What all the wrappers of a pool share."""
-
-    chain: Chain
-    run: Run
-    environment: Environment
-    lost_after: float
-    slurm_job: str = ""
+from vsls.state.requests import Requests
 
 
 class Wrapper:
-    def __init__(self, workplace: Workplace) -> None:
-        chain, run, environment, lost_after, slurm_job = workplace
-        self.chain = chain
-        self.folder = chain.run(run.id)
-        self.environment = environment
-        self._slurm_line = markers.lines(slurm=slurm_job or None)
-        self.publisher = Publisher(chain.files, self.folder.drafts, lost_after)
-        self.requests = Requests(chain, run.id)
-        self._dispatcher = os.getppid()
+    def __init__(
+        self, chain: Chain, run: Run, environment: Environment, lost_after: float, slurm_job: str = ""
+    ) -> None:
+        self._chain, self._folder, self._environment = chain, chain.run(run.id), environment
+        self._slurm_job = slurm_job
+        self._publisher = Publisher(chain.files, self._folder.drafts, lost_after)
+        self._requests = Requests(chain, run.id)
+        self._output = Output(chain.files, self._folder)
         self._status = os.open(chain.status, os.O_RDONLY | os.O_DIRECTORY)
-        self._beating = [self.publisher]
-        self._output = Output(chain.files, self.folder)
-        self._next_flush = time.monotonic() + 0.7
-        self._serial = int.from_bytes(os.urandom(7), "big") << 6 | 1 << 62
+        self.supervisor = Supervisor(chain, self._folder, self._status, self._publisher, self._output)
 
     def close(self) -> None:
         self._output.close()
-        self.publisher.close()
+        self._publisher.close()
 
-    def is_orphaned(self) -> bool:
-        return os.getppid() != self._dispatcher
-
-    def take(self, job: Job, order: Order, while_waiting: Callable[[], float]) -> Reply:
-        if signal.sigtimedwait(_TERM, 0):
-            raise Fenced
-        self._job, self._order, self._while_waiting = job, order, while_waiting
-        self._serial += 1
-        self._tag = set_tag(self._serial)
+    def take(self, job: Job, assignment: Assignment) -> Reply:
+        self.supervisor.begin(job, assignment)
         try:
-            if not order.needs:
-                return self._claim_and_run()
-            with ExitStack() as held:
-                return self._take_locks(held) or self._claim_and_run()
+            with HeldLocks(self._chain, self._folder, self._publisher, self.supervisor) as locks:
+                return locks.take(job, assignment.needs) or self._claim_and_run(job, assignment, locks.inherited)
         finally:
-            set_tag(0)
+            self.supervisor.end()
 
-    def _take_locks(self, held: ExitStack) -> Reply | None:
-        name, liveness = self._job.name, Liveness()
-        for need, likely in self._order.needs:
-            try:
-                publisher = self._drafts_beside(need, held) if need.outside else self.publisher
-                for place in range(likely, likely + need.places):
-                    lock = need.lock(self.chain, self.folder, place % need.places)
-                    held.callback(self._insist, lock.release)
-                    if lock.acquire(publisher, liveness, self._tag, job=name, chain=self.chain.root):
-                        break
-                else:
-                    return Reply(name, LOCKED, need.folder)
-            except (OSError, VslsError) as error:
-                if not need.outside or getattr(error, "errno", 0) in NO_SPACE or isinstance(error, Fenced):
-                    raise
-                return Reply(name, REFUSED, f"{need.label}: {getattr(error, 'strerror', error)}")
-        return None
-
-    def _drafts_beside(self, need: Need, held: ExitStack) -> Publisher:
-        lock = need.lock(self.chain, self.folder)
-        missing = [need.folder]
-        while not os.path.isdir(parent := os.path.dirname(missing[-1])):
-            missing.append(parent)
-        for folder in reversed(missing):
-            lock.files.make_folder(folder)
-        if os.path.islink(need.folder):
-            raise VslsError("its folder is a symbolic link")
-        lock.files.make_folder(lock.drafts_folder)
-        publisher = held.enter_context(Publisher(lock.files, lock.drafts_folder, self.publisher.owner.lost_after))
-        self._beating.append(publisher)
-        held.callback(self._beating.remove, publisher)
-        return publisher
-
-    def _claim_and_run(self) -> Reply:
-        name, publisher = self._job.name, self.publisher
-        markers_of_job = f"{self.chain.status}/{name}_"
-        claim = markers.content(publisher, f"owner: {publisher.name},{self._tag}\n{self._slurm_line}")
-        if not publisher.publish(markers_of_job + "start", claim):
-            return Reply(name, WITHDRAWN)
+    def _claim_and_run(self, job: Job, assignment: Assignment, flocks: Sequence[int]) -> Reply:
+        publisher, output, supervisor = self._publisher, self._output, self.supervisor
+        claim_path = f"{self._chain.status}/{marker_name(job.name, START)}"
+        claim = notes.content(publisher, owner=f"{publisher.name},{supervisor.tag}", slurm=self._slurm_job or None)
+        if not publisher.publish(claim_path, claim):
+            return Reply(job.name, WITHDRAWN)
         has_begun = False
         try:
-            if not self._may_start():
-                return Reply(name, WITHDRAWN)
-            sync_open_folder(self._status)
-            has_run_before = self._output.begin(name)
+            if not self._may_start(job, assignment):
+                return Reply(job.name, WITHDRAWN)
+            sync_open_folder(self._status)  # or a power cut could forget that the step has run
+            if output.begin(job.name) and not self._slurm_job:
+                output.note(f"run again at {notes.now_text()}")
             has_begun, began = True, time.monotonic()
-            step = Step(self._job, self.environment, self._output, self, self._order.attempts)
-            kind, code, reason, attempts = self._run(step, has_run_before)
-        except Crowded:
+            step = Step(job, self._environment, Spawner(output, supervisor, flocks), assignment.attempts)
+            outcome = step.run()
+            supervisor.finish_log(outcome.reason != TERMINATED)
+        except NoProcess:
             has_begun = False
             raise
         finally:
-            self._output.end()
+            output.end()
             if not has_begun:
-                self._insist(publisher.remove, markers_of_job + "start")
-        if reason == TERMINATED:
-            self._leave_to_master(step.attempts_made, claim)
-        if self._output.loss:
-            reason = "; ".join(filter(None, (reason, f"its log is incomplete: {self._output.loss}")))
-        duration = time.monotonic() - began
-        is_plain = code == 0 and not attempts and not reason
-        details = "exit: 0\n" if is_plain else markers.lines(exit=code, reason=reason, attempts=attempts)
-        self._insist(
-            publisher.publish,
-            markers_of_job + kind,
-            markers.content(publisher, f"duration: {duration:.3f}s\n{details}"),
-        )
-        return Reply(name, kind, reason or "", duration)
+                supervisor.keep_trying(publisher.remove, claim_path)
+        if outcome.reason == TERMINATED:
+            self._leave_to_master(job, step.attempts_made, claim)
+        return self._publish_outcome(job, outcome, time.monotonic() - began)
 
-    def _may_start(self) -> bool:
-        """The bell vouches for the dispatcher's view of the parents. The rest may have been touched by hand."""
-        job = self._job
-        name = job.name
-        obstacles = ["master_hold", name + "_hold", name + "_kill", name + "_end", name + "_skip", name + "_fail"]
+    def _may_start(self, job: Job, assignment: Assignment) -> bool:
+        """Commands change the requests folder. A user with `touch` does not, so those markers are looked for."""
+        obstacles = [MASTER_HOLD, *[marker_name(job.name, kind) for kind in (HOLD, KILL, END, SKIP, FAIL)]]
         if job.item is not None:
-            obstacles.append(job.table + "_hold")
+            obstacles.append(marker_name(job.table, HOLD))
         if job.spec.when != "always":
             obstacles += CANCELS
-        return self.requests.listing() == self._order.bell and not self._finds(obstacles)
+        return not self._has_new_requests(assignment) and not self.supervisor.finds(obstacles)
 
-    def _finds(self, names: Collection[str], surely: bool = False) -> bool:
-        """On a shared filesystem a plain look may lag either way, so a hit is confirmed by a listing."""
-        shared = self.chain.files.shared
-        if not (surely and shared):
-            for name in names:
-                if os.access(name, os.F_OK, dir_fd=self._status):
-                    break
-            else:
-                return False
-        return not shared or not set(names).isdisjoint(self.chain.files.listing(self.chain.status))
+    def _has_new_requests(self, assignment: Assignment) -> bool:
+        return self._requests.listing() != assignment.requests_seen
 
-    def _run(self, step: Step, has_run_before: bool) -> Outcome:
-        output = self._output
-        if has_run_before and not self._slurm_line:
-            output.note(f"run again at {markers.now_text()}")
-        outcome = step.run()
-        output.end_step()
-        # On a full disk the log waits for space, unless the job is to stop.
-        while not output.catch_up() and outcome.reason != TERMINATED and not self._is_stop_asked():
-            if signal.sigtimedwait(_TERM, min(self.beat(), 0.3)):
-                break
-        return outcome
+    def _publish_outcome(self, job: Job, outcome: Outcome, duration: float) -> Reply:
+        state, code, reason, attempts = outcome
+        if self._output.loss:
+            reason = "; ".join(filter(None, (reason, f"its log is incomplete: {self._output.loss}")))
+        note = notes.content(self._publisher, duration=f"{duration:.3f}s", exit=code, reason=reason, attempts=attempts)
+        path = f"{self._chain.status}/{marker_name(job.name, OUTCOME_MARKERS[state])}"
+        self.supervisor.keep_trying(self._publisher.publish, path, note)
+        return Reply(job.name, state, reason or "", duration)
 
-    def _leave_to_master(self, attempts: int, claim: bytes) -> None:
+    def _leave_to_master(self, job: Job, attempts: int, claim: bytes) -> None:
         """After TERM: end without an outcome if the job may yet run again, or if Slurm knows better why."""
-        spec = self._job.spec
-        if self._slurm_line:
+        if self._slurm_job:
             raise Fenced
-        if attempts <= spec.retries or spec.rerun_lost:
-            note = f"{self.folder.stopped}.{markers.parse(claim)['token']}"
+        if attempts <= job.spec.retries or job.spec.rerun_lost:
             with suppress(OSError):  # then it counts as lost
-                self.publisher.publish(note, markers.lines(attempts=attempts).encode(), durable=True)
+                runs.note_shutdown(self._folder, self._publisher, notes.parse(claim), attempts)
             raise Fenced
 
-    def _is_stop_asked(self) -> bool:
-        return self.is_cancelled() or self.is_killed(True)
 
-    def _insist(self, action: Callable[..., object], *arguments: object) -> None:
-        """An outcome is worth waiting for: for ever on a full disk, else as long as other hosts wait for us."""
-        deadline = 0.0
-        while True:
-            try:
-                action(*arguments)
-                return
-            except OSError as error:
-                deadline = deadline or time.monotonic() + self.publisher.owner.lost_after
-                if error.errno not in NO_SPACE and time.monotonic() > deadline:
-                    raise Fenced from error
-                if error.errno in NO_SPACE and self._is_stop_asked() and reserve.draw_on(self.folder):
-                    continue
-            time.sleep(min(self.beat(), 0.3))
-
-    # What a running step asks of us.
-
-    def beat(self) -> float:
-        now, wait = time.monotonic(), min(self._while_waiting(), 0.8)
-        for publisher in self._beating:
-            if now >= publisher.next_beat:
-                publisher.beat()
-            wait = min(wait, publisher.next_beat - now)
-        if self.chain.files.shared and now > self._next_flush:
-            self._next_flush = now + 0.7
-            self._output.flush()
-        return max(wait, 0)
-
-    def is_killed(self, poked: bool) -> bool:
-        kills = [f"{self._job.name}_kill", *([] if self._order.spared else ["master_kill"])]
-        with suppress(OSError):
-            return self._finds(kills, surely=poked or self.is_orphaned())
-        return False
-
-    def is_cancelled(self) -> bool:
-        with suppress(OSError):
-            return self._finds(CANCELS, surely=True)
-        return False
-
-    def kill_step(self, meanwhile: Callable[[], object]) -> None:
-        self.publisher.owner._replace(tag=self._tag).kill_step(self._order.grace, meanwhile)
+def reply_to(error: Exception, job: str, chain: Chain, run: Run) -> Reply:
+    """What a wrapper answers when it could not deal with a job."""
+    if isinstance(error, Fenced):
+        raise error
+    if isinstance(error, (OSError, NoProcess)):
+        return Reply(job, TROUBLE, explain(error), 0, error.errno)
+    if isinstance(error, VslsError):
+        return Reply(job, REFUSED, explain(error))
+    with suppress(OSError):
+        log_traceback(chain.files.open_log(chain.run(run.id).log(job)))
+    return Reply(job, REFUSED, f"a fault in vsls itself ({type(error).__name__}); the job's log has the details")

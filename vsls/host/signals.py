@@ -7,13 +7,13 @@ import select
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from functools import cache
 
 from vsls.errors import Fenced, VslsError, explain
 
 STOPS = (signal.SIGINT, signal.SIGTERM)
-_WAKERS = (*STOPS, signal.SIGCHLD, signal.SIGIO)
+_WAKERS = (*STOPS, signal.SIGCHLD)
 
 
 class Signals:
@@ -21,7 +21,7 @@ class Signals:
 
     def __init__(self) -> None:
         self.stops: list[int] = []  # every INT and TERM so far
-        self.child_ended = self.folder_changed = False
+        self.child_ended = False
         self._readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
         for number in _WAKERS:
@@ -42,7 +42,6 @@ class Signals:
         if number in STOPS:
             self.stops.append(number)
         self.child_ended |= number == signal.SIGCHLD
-        self.folder_changed |= number == signal.SIGIO
 
 
 @cache
@@ -56,7 +55,7 @@ def fork(work: Callable[[], int | None], keep: Sequence[int] = ()) -> int:
     Its signals are blocked, so that a Ctrl-C meant for the parent can't hit it on the way out of the
     terminal's group. What it has to hear it waits for or unblocks.
     """
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*_WAKERS, signal.SIGUSR1, signal.SIGHUP))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*_WAKERS, signal.SIGIO, signal.SIGUSR1, signal.SIGHUP))
     try:
         if pid := os.fork():
             return pid
@@ -85,6 +84,12 @@ def has_ended(pid: int) -> bool:
     with suppress(ChildProcessError):
         return os.waitpid(pid, os.WNOHANG)[0] != 0
     return True
+
+
+def log_traceback(fd: int) -> None:
+    """Of the exception that is being handled. It closes `fd`."""
+    with open(fd, "w", errors="replace") as log, redirect_stderr(log):
+        sys.excepthook(*sys.exc_info())
 
 
 def redirect_output(fd: int) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from datetime import datetime
 
 from vsls.text import did_you_mean, quoted
-from vsls.times.schedule import Zone
 
 
-def load_zone(name: str) -> Zone:
+def load_zone(name: str) -> Callable[[int], int]:
     """The host's own zone if there is no name."""
     if not name:
         return lambda instant: time.localtime(instant).tm_gmtoff

@@ -10,9 +10,11 @@ from zlib import crc32
 
 from vsls.notify.outbox import box_of, outbox_of
 from vsls.notify.wording import MOST_DETAILED, MOST_EVENTS, Event
+from vsls.plan.marks import FAIL, LOST, MASTER_CANCEL, MASTER_END, START, job_and_kind, marker_name
+from vsls.sharedfs import notes
 from vsls.sharedfs.publisher import Publisher
 from vsls.sharedfs.records import Value
-from vsls.state import markers, runs
+from vsls.state import runs
 from vsls.state.chain import Chain
 from vsls.state.logs import last_lines
 from vsls.state.runs import RunState
@@ -64,13 +66,13 @@ def collect(chain: Chain, publisher: Publisher) -> None:
         if not fresh:
             return
         outbox.update(run=state.run.id, seen=sorted(seen.union(news)))
-        failures = [(name, fields) for name, fields in fresh if name not in ("master_cancel", "master_end")]
+        failures = [(name, fields) for name, fields in fresh if name not in (MASTER_CANCEL, MASTER_END)]
         most_lines = max((table["log_lines"] for table in outbox.get("notifiers", {}).values()), default=0)
         for at, (name, fields) in enumerate(failures[:MOST_EVENTS]):
             event = _failure(chain, state, name, fields, most_lines if at < MOST_DETAILED else 0)
             _queue(outbox, {**event, "more": max(len(failures) - MOST_EVENTS, 0) if at == 0 else 0})
         for name, fields in fresh:
-            if name in ("master_cancel", "master_end"):
+            if name in (MASTER_CANCEL, MASTER_END):
                 _queue_result(outbox, state, name, fields)
 
     outbox_of(chain).update(publisher, change)
@@ -78,27 +80,32 @@ def collect(chain: Chain, publisher: Publisher) -> None:
 
 def _news(chain: Chain, state: RunState, publisher: Publisher | None = None) -> dict[str, tuple[str, dict[str, str]]]:
     """Markers worth telling of, by a key that differs when a rerun fails in the same way."""
-    names = [f"{job}_fail" if f"{job}_fail" in state.markers else f"{job}_lost" for job in state.failed_jobs()]
-    names += ["master_cancel"] * ("master_cancel" in state.markers) + ["master_end"] * bool(state.result)
+    names = [
+        marker_name(job, FAIL) if marker_name(job, FAIL) in state.markers else marker_name(job, LOST)
+        for job in state.failed_jobs()
+    ]
+    names += [MASTER_CANCEL] * (MASTER_CANCEL in state.markers) + [MASTER_END] * bool(state.result)
     news = {}
     for name in names:
         if publisher:
             publisher.beat()
         if (data := chain.files.read(f"{state.folder}/{name}")) is not None:
-            fields = markers.parse(data)
-            if name != "master_cancel" or fields.get("reason") in _TOLD_CANCELS:
+            fields = notes.parse(data)
+            if name != MASTER_CANCEL or fields.get("reason") in _TOLD_CANCELS:
                 news[f"{crc32(name.encode(errors='replace')):x}-{crc32(data):x}"] = name, fields
     return news
 
 
 def _failure(chain: Chain, state: RunState, marker: str, fields: dict[str, str], log_lines: int) -> Event:
-    job, _, kind = marker.rpartition("_")
-    host = markers.read(chain.files, state.folder, f"{job}_start").get("host") or fields.get("host", "an unknown host")
+    job, kind = job_and_kind(marker)
+    host = notes.read(chain.files, state.folder, marker_name(job, START)).get("host") or fields.get(
+        "host", "an unknown host"
+    )
     reason, code = fields.get("reason", "marked by hand"), fields.get("exit")
     return {
         "kind": "fail",
         "job": printable(job),
-        "lost": kind == "lost",
+        "lost": kind == LOST,
         "run": state.run.id,
         "window": [state.run.window_start, state.run.window_end, state.run.since],
         "host": host,
@@ -110,7 +117,7 @@ def _failure(chain: Chain, state: RunState, marker: str, fields: dict[str, str],
 def _queue_result(outbox: Value, state: RunState, marker: str, fields: dict[str, str]) -> None:
     run = state.run
     event = {"run": run.id, "window": [run.window_start, run.window_end, run.since]}
-    if marker == "master_cancel":
+    if marker == MASTER_CANCEL:
         running = f"\nStill running: {some_of(state.running_jobs(), 10)}" * bool(state.running_jobs())
         _queue(outbox, {**event, "kind": "fail", "text": f"run {run.id} {_TOLD_CANCELS[fields['reason']]}{running}"})
     elif state.result == "interrupted" and run.cause != "job":

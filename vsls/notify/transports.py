@@ -28,25 +28,17 @@ from urllib.parse import unquote, urlsplit
 from vsls.config.addresses import Addresses, addresses_of
 from vsls.config.commands import find_program, shell_command
 from vsls.config.environment import Environment
-from vsls.errors import VslsError
-from vsls.host.processes import host_name
+from vsls.errors import NotSent
+from vsls.host.identity import host_name
 from vsls.model import Run
 from vsls.sharedfs.records import Value
 from vsls.state.chain import Chain
 from vsls.text import printable, shorten, show_duration
 
 
-class NotSent(VslsError):
-    def __init__(self, why: str, only_this: bool = False) -> None:
-        """`only_this`: the receiver is there and may well take another message."""
-        super().__init__(why)
-        self.only_this = only_this
-
-
 def send(
-    chain: Chain, name: str, table: Value, message: Value, meanwhile: Callable[[], object], show_output: bool = False
+    chain: Chain, name: str, table: Value, message: Value, meanwhile: Callable[[], object], show_output: bool
 ) -> None:
-    """Returns once the message was accepted, and else raises NotSent within the notifier's timeout."""
     start, end, since = message["window"]
     run = Run(message["run"], window_start=start, window_end=end, since=since)
     variables, cause = Environment(chain.root, run, {}).of_notifier(table)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vsls.model import Entry
+from vsls.plan.marks import END, marker_name
 from vsls.text import counted, printable, shorten, show_duration, some_of
 
 Event = dict[str, Any]
@@ -41,7 +42,8 @@ def compose(chain: str, command: str, events: Sequence[Event], folded: int, log_
         advice = [f"Once it is fixed: {command} resume", f"Or, while the run is still going: {command} rerun {failed}"]
     if lost := next((event["job"] for event in failures if event["lost"]), None):
         advice.append(
-            f"If {lost} should run again: {command} rerun {lost}; if it did its work, touch status/{lost}_end"
+            f"If {lost} should run again: {command} rerun {lost}; "
+            f"if it did its work, touch status/{marker_name(lost, END)}"
         )
     return subject, shorten("\n\n".join(blocks), LONGEST_TEXT) + "\n\n" + "\n".join(advice) + "\n"
 

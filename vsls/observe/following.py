@@ -5,20 +5,27 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from vsls.config.run_window import parse_time, window_for
+from vsls.config.sources import read_sources
+from vsls.config.tables import Tables
 from vsls.errors import Busy, UsageError
 from vsls.model import Entry, verdict
-from vsls.observe.reader import Observation
+from vsls.observe.reader import RunReader
 from vsls.plan.graph import select
-from vsls.plan.plan import SETTLED, State
+from vsls.plan.marks import MASTER_CANCEL
 from vsls.plan.reasons import public_state
+from vsls.plan.rule import SETTLED, State
 from vsls.sharedfs.liveness import Liveness
 from vsls.state import runs
 from vsls.state.chain import Chain
 from vsls.state.history import History, began_in_time
+from vsls.state.logs import LogReader
 from vsls.text import epoch_of, show_duration
 from vsls.times.pace import Pace
+from vsls.times.schedule import iso_time
 
 _GOOD = (State.DONE, State.SKIPPED)
+_CACHED_FOR = 2.2  # seconds for which a FUSE client may serve a log as it was
 
 
 def rounds(chain: Chain, timeout: float | None = None) -> Iterator[None]:
@@ -34,25 +41,38 @@ def rounds(chain: Chain, timeout: float | None = None) -> Iterator[None]:
         time.sleep(pause if timeout is None else min(pause, began + timeout - now))
 
 
-def observe(chain: Chain, run_id: str, liveness: Liveness) -> Observation | None:
+def observe(chain: Chain, run_id: str, liveness: Liveness) -> RunReader | None:
     """None if the run was pruned."""
     state = runs.current(chain)
     state = state if state and state.run.id == run_id else runs.archived(chain, run_id)
-    return state and Observation(chain, state, liveness)
+    return state and RunReader(chain, state, liveness)
 
 
-def jobs_result(seen: Observation, chosen: Sequence[int]) -> tuple[str, str] | None:
+def jobs_result(reader: RunReader, chosen: Sequence[int]) -> tuple[str, str] | None:
     """A result as a run would have it and what to say of it, or None while one of the jobs may still run."""
-    states = {seen.plan.states[at] for at in chosen}
-    if State.RUNNING in states or (seen.result == "running" and not SETTLED.issuperset(states)):
+    states = {reader.plan.states[at] for at in chosen}
+    if State.RUNNING in states or (reader.result == "running" and not SETTLED.issuperset(states)):
         return None
-    worst = seen.report(next((at for at in chosen if seen.plan.states[at] not in _GOOD), chosen[-1]))
+    worst = reader.job(next((at for at in chosen if reader.plan.states[at] not in _GOOD), chosen[-1]))
     text = f"{worst.name}: {public_state(worst.state)}" + f" ({worst.reason})" * bool(worst.reason)
     if states.issubset(_GOOD):
         return "ok", text
-    if states.issubset((*_GOOD, State.STOPPED)) and seen.plan.cancelled:
-        return "timeout" if seen.marker("master_cancel").get("reason") == "timeout" else "cancelled", text
+    if states.issubset((*_GOOD, State.STOPPED)) and reader.plan.cancelled:
+        return "timeout" if reader.marker(MASTER_CANCEL).get("reason") == "timeout" else "cancelled", text
     return "failed", text
+
+
+def follow_log(chain: Chain, run_id: str, job: str, liveness: Liveness) -> None:
+    log, ended = LogReader(chain.run(run_id).log(job)), 0.0
+    for _ in rounds(chain):
+        now = observe(chain, run_id, liveness)
+        is_over = not now or job not in now.plan.position or jobs_result(now, [now.plan.position[job]])
+        ended = (ended or time.monotonic()) if is_over else 0
+        is_last = is_over and time.monotonic() >= ended + _CACHED_FOR * chain.files.shared
+        if chain.files.exists(log.path):
+            log.copy_to(1)
+        if is_last:
+            return
 
 
 def wait(chain: Chain, job: str | None, date: str, timeout: float | None) -> tuple[str, str]:
@@ -61,25 +81,25 @@ def wait(chain: Chain, job: str | None, date: str, timeout: float | None) -> tup
     if not date and not first:
         raise Busy("there is no run to wait for; --date waits for one that has not begun")
     is_meant = _has_date(chain, date) if date else lambda entry: bool(first and entry.run == first.run.id)
-    with Liveness(chain, acts=False) as liveness:
+    with chain.liveness(acts=False) as liveness:
         for _ in rounds(chain, timeout):
             for entry in filter(is_meant, History(chain, runs.current(chain)).entries()):
                 if not entry.run:
                     return "failed", f"the run of {entry.window_end} was {entry.result}"
-                seen = observe(chain, entry.run, liveness)
-                chosen = select(seen.plan.jobs, [job]) if job and seen else []
-                left_out = set(seen.plan.definitions.left_out) if job and seen else set()
+                reader = observe(chain, entry.run, liveness)
+                chosen = select(reader.plan.jobs, [job]) if job and reader else []
+                left_out = set(reader.plan.definitions.left_out) if job and reader else set()
                 # A run of some jobs only says nothing of that date's other work.
                 if (
                     date
                     and not entry.whole
-                    and not (seen and chosen and left_out.isdisjoint(seen.plan.jobs[at].name for at in chosen))
+                    and not (reader and chosen and left_out.isdisjoint(reader.plan.jobs[at].name for at in chosen))
                 ):
                     continue
-                if seen and chosen:
-                    if answer := jobs_result(seen, chosen):
+                if reader and chosen:
+                    if answer := jobs_result(reader, chosen):
                         return answer
-                elif (result := seen.result if seen else entry.result) != "running":
+                elif (result := reader.result if reader else entry.result) != "running":
                     return result, f"run {entry.run}: {verdict(result, entry.whole)}"
                 break
             else:
@@ -90,11 +110,6 @@ def wait(chain: Chain, job: str | None, date: str, timeout: float | None) -> tup
 
 def _has_date(chain: Chain, date: str) -> Callable[[Entry], bool]:
     """Which runs `--date` means: those that `start --date` would make."""
-    from vsls.config.run_window import parse_time, window_for
-    from vsls.config.sources import read_sources
-    from vsls.config.tables import Tables
-    from vsls.times.schedule import iso_time
-
     day, exact = parse_time(date).date().isoformat(), None
     try:
         tables = Tables(read_sources(chain))

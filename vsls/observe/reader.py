@@ -3,40 +3,34 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from vsls.host.processes import host_name, is_this_host
-from vsls.model import Definitions, Job, JobReport, Spec
+from vsls.config.awaited import awaited_files
+from vsls.config.environment import Environment
+from vsls.config.needs import Need, has_needs, needs_of
+from vsls.errors import Busy
+from vsls.host.identity import host_name, is_this_host
+from vsls.model import Entry, Job, JobReport
 from vsls.plan.again import Request
-from vsls.plan.plan import OUTCOME_MARKERS, Plan, State, marks_of
+from vsls.plan.marks import LOST, MASTER_END, START, marker_name
+from vsls.plan.plan import Plan
 from vsls.plan.reasons import Reasons, public_state
+from vsls.plan.rule import OUTCOME_MARKERS, State
+from vsls.sharedfs import notes
 from vsls.sharedfs.liveness import Liveness
 from vsls.state import markers, runs, snapshots
 from vsls.state.chain import Chain
+from vsls.state.history import History
+from vsls.state.logs import last_lines
+from vsls.state.report import RunReport
 from vsls.state.requests import Requests
 from vsls.state.runs import RunState
 from vsls.text import epoch_of, show_duration, some_of
 
-if TYPE_CHECKING:
-    from vsls.config.environment import Environment
 
-
-def definitions_of(chain: Chain, state: RunState) -> Definitions:
-    """If the snapshot can't be read, the jobs that the markers name."""
-    if snapshot := snapshots.load(chain, state.run.id):
-        return snapshot.definitions
-    return Definitions([Job(name, name, Spec(), ()) for name in sorted(marks_of(state.markers)) if name != "master"])
-
-
-def jobs_of_current_run(chain: Chain) -> Sequence[Job]:
-    state = runs.current(chain)
-    return definitions_of(chain, state).jobs if state else ()
-
-
-class Observation:
+class RunReader:
     def __init__(self, chain: Chain, state: RunState, liveness: Liveness) -> None:
         self.chain, self._liveness = chain, liveness
         self.folder = chain.run(state.run.id)
@@ -54,16 +48,18 @@ class Observation:
         if self.state.folder == self.chain.status and not self.state.result and self.master.get("host") != host_name():
             dead = set(self.state.running_jobs()) - set(runs.live_jobs(self.chain, self.state, self._liveness))
             for job in () if self.master else dead:
-                made = runs.attempts_at_shutdown(self.chain, self.run.id, self.marker(f"{job}_start"))
+                made = runs.attempts_at_shutdown(self.chain, self.run.id, self.marker(marker_name(job, START)))
                 (vanished if made is None else stopped).add(job)
         if pending or vanished:
             # Markers are read after requests and after owners, or a job that just moved on would be misjudged.
             again = runs.current(self.chain)
             self.state = again if again and again.run.id == self.run.id else self.state
-        names = {*self.state.markers, *(f"{job}_lost" for job in vanished)} - {f"{job}_start" for job in stopped}
+        names = {*self.state.markers, *(marker_name(job, LOST) for job in vanished)} - {
+            marker_name(job, START) for job in stopped
+        }
         if self.state.result not in ("", "cancelled", "timeout"):
-            names.discard("master_end")
-        definitions = definitions_of(self.chain, self.state)
+            names.discard(MASTER_END)
+        definitions = runs.definitions_of(self.chain, self.state)
         return Plan(definitions, names, Request.merged(pending.values()).jobs)
 
     @cached_property
@@ -71,12 +67,20 @@ class Observation:
         return Reasons(self.plan)
 
     def marker(self, name: str) -> dict[str, str]:
-        return markers.read(self.chain.files, self.state.folder, name) if name in self.state.markers else {}
+        return notes.read(self.chain.files, self.state.folder, name) if name in self.state.markers else {}
 
-    def elapsed(self) -> float | None:
-        return self.state.duration if self.result != "running" else _since(self.run.time)
+    def report(self) -> RunReport:
+        plan = self.plan  # which may read the state anew
+        elapsed = self.state.duration if self.result != "running" else _since(self.run.time)
+        host, is_current = self.master.get("host", self.run.host), self.state.folder == self.chain.status
+        return RunReport(self.run, self.result, host, elapsed, plan, is_current)
 
-    def report(self, at: int) -> JobReport:
+    def jobs(self, positions: Iterable[int] | None = None) -> dict[int, JobReport]:
+        """By default all. Each may cost a read."""
+        everything = (at for at, job in enumerate(self.plan.jobs) if job.table)
+        return {at: self.job(at) for at in (everything if positions is None else positions)}
+
+    def job(self, at: int) -> JobReport:
         job, state = self.plan.jobs[at], self.plan.states[at]
         report = JobReport(job.name, public_state(state), self._reasons.of(at), job.table, job.item)
         if state == State.READY:
@@ -84,7 +88,7 @@ class Observation:
         if state == State.QUEUED:
             return report._replace(reason="in Slurm's queue")
         if state == State.RUNNING:
-            claim = self.marker(f"{job.name}_start")
+            claim = self.marker(marker_name(job.name, START))
             host, began = claim.get("host", ""), claim.get("time", "")
             reason = (f"on {host}" if host else "") + (f", Slurm job {claim['slurm']}" if "slurm" in claim else "")
             if job.spec.retry_delay:
@@ -92,13 +96,23 @@ class Observation:
             return report._replace(reason=reason, host=host, duration=_since(began))
         if state not in OUTCOME_MARKERS:
             return report
-        if (name := f"{job.name}_{OUTCOME_MARKERS[state]}") not in self.state.markers:
+        if (name := marker_name(job.name, OUTCOME_MARKERS[state])) not in self.state.markers:
             return report._replace(reason="its wrapper is gone; the outcome is unknown")
         return markers.report_of(report, self.marker(name))
 
-    def _retry_note(self, job: Job) -> str:
-        from vsls.state.logs import last_lines
+    def began(self, job: str) -> float | None:
+        return epoch_of(self.marker(marker_name(job, START)).get("time", ""))
 
+    def last_night(self) -> Entry | None:
+        """The newest whole run, if this one hides it by being partial or for an earlier window."""
+        run = self.run
+        is_for_now = run.cause == "schedule" or (not run.on_schedule and run.window_end[:16] == run.time[:16])
+        if self.state.folder == self.chain.status and not (run.whole and is_for_now):
+            with suppress(OSError):
+                return History(self.chain, self.state, self.result).last_night()
+        return None
+
+    def _retry_note(self, job: Job) -> str:
         last = "".join(last_lines(self.folder.log(job.name), 1)).partition("vsls: ")[2]
         return f", between attempts ({last})" if "; trying again" in last else ""
 
@@ -112,7 +126,7 @@ class Observation:
             and not (self.master.get("host") == host_name() and is_this_host(spec.host))
         ):
             return f"waiting for a host that matches {some_of(spec.host)} to take it (`vsls join` there)"
-        if spec.wait_for or spec.lock or spec.parallel:
+        if spec.wait_for or has_needs(job):
             with suppress(OSError, ValueError):
                 if reason := self._unmet_need(job):
                     return reason
@@ -122,28 +136,39 @@ class Observation:
         return f"waiting for {stable}a slot"
 
     def _unmet_need(self, job: Job) -> str:
-        from vsls.config.needs import awaited_files, needs_of
-
         if job.spec.wait_for and (missing := awaited_files(job, self._environment)[0]):
             return f"waiting for file {some_of(missing)}"
         for need in needs_of(job, self._environment, self.folder):
             if need.folder not in self._needs:
-                holders = [need.lock(self.chain, self.folder, 0).holder(self._liveness)]
-                while all(holders) and len(holders) < need.places:
-                    holders.append(need.lock(self.chain, self.folder, len(holders)).holder(self._liveness))
-                first = holders[0] or {}
-                where = f" of {first.get('chain')}" if need.outside and first.get("chain") != self.chain.root else ""
-                held_by = f" (held by {first.get('job')}{where} on {first.get('host')})" if need.places == 1 else ""
-                self._needs[need.folder] = f"waiting for {need.label}{held_by}" if all(holders) else ""
+                self._needs[need.folder] = self._why_taken(need)
             if self._needs[need.folder]:
                 return self._needs[need.folder]
         return ""
 
+    def _why_taken(self, need: Need) -> str:
+        """Empty if it is free."""
+        holder = None
+        for place in range(need.places):
+            if not (holder := need.lock(self.chain, self.folder, place).holder(self._liveness)):
+                break
+        if need.has_outsider(self.chain):
+            return f"waiting for {need.label} (held outside this run)"
+        if not holder or need.places > 1:
+            return f"waiting for {need.label}" if holder else ""
+        where = f" of {holder.get('chain')}" if need.outside and holder.get("chain") != self.chain.root else ""
+        return f"waiting for {need.label} (held by {holder.get('job')}{where} on {holder.get('host')})"
+
     @cached_property
     def _environment(self) -> Environment:
-        from vsls.config.environment import Environment
-
         return Environment(self.chain.root, self.run, snapshots.load_parameters(self.chain, self.run) or {})
+
+
+def read_run(chain: Chain, run_id: str | None, liveness: Liveness) -> RunReader:
+    """By default the current or last one."""
+    state = runs.find(chain, run_id)
+    if not state:
+        raise Busy("no run yet; `vsls start` begins one")
+    return RunReader(chain, state, liveness)
 
 
 def _since(iso_time: str) -> float | None:

@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from vsls.errors import Busy
 from vsls.model import Definitions
+from vsls.plan.marks import CANCELS, END, FAIL, KILL, LOST, OUTCOME, QUEUED, SKIP, START, marker_name
 from vsls.plan.pairs import undone_after, with_pairs
-from vsls.plan.plan import END, FAIL, KILL, LOST, OUTCOME, SKIP, START, YET_TO_START, Plan, State
+from vsls.plan.plan import Plan
 from vsls.plan.reasons import Reasons
+from vsls.plan.rule import PENDING, SETTLED, YET_TO_START, State
 
-CANCELS = frozenset({"master_cancel", "master_kill", "master_end"})
-CLEARED = ("end", "skip", "fail", "lost", "kill", "queued", "start")  # in this order
+CLEARED = (END, SKIP, FAIL, LOST, KILL, QUEUED, START)  # in this order
 MOST_LOSSES = 3  # of a `rerun_lost` job, in case it is the job that brings its host down
 IsByHand = Callable[[str], bool]  # of a marker's name
 
@@ -60,7 +61,7 @@ def choose(plan: Plan, picked: Collection[int], alone: bool, is_by_hand: IsByHan
 def refuse_if_blocked(
     plan: Plan, definitions: Definitions, markers: Collection[str], request: Request, picked: Collection[int]
 ) -> None:
-    cleared = {f"{job}_{kind}" for job in request.jobs for kind in CLEARED}
+    cleared = {marker_name(job, kind) for job in request.jobs for kind in CLEARED}
     after = Plan(_asking_for(definitions, _acted(plan, request)), set(markers) - cleared - CANCELS)
     if all(after.states[at] in (State.BLOCKED, State.STOPPED) for at in picked):
         why = Reasons(after).of(min(picked))
@@ -89,6 +90,19 @@ def outdated(plan: Plan, is_by_hand: IsByHand) -> Request:
         return Request(())
     only_for_pair = {at for at in chosen - followed if at in started or jobs[at].name in alone}
     return Request(_names(plan, chosen), _names(plan, only_for_pair))
+
+
+def may_outdate(plan: Plan, at: int, former: str) -> bool:
+    """Whether this change of state is reason to ask `outdated`, which looks at every job.
+
+    It is if a job that was blocked or stopped is free now, or one that cleans up has gone before those above it.
+    """
+    job = plan.jobs[at]
+    if former in (State.BLOCKED, State.STOPPED):
+        return plan.states[at] not in SETTLED or bool(plan.marks.get(job.name, 0) & START)
+    if job.spec.when == "success" or job.name in plan.left_out:
+        return False
+    return bool(plan.marks.get(job.name, 0) & (START | OUTCOME) and plan.upstream(at) & PENDING)
 
 
 def before_clearing(plan: Plan, request: Request) -> Definitions:
@@ -164,7 +178,7 @@ def _was_dealt_with(plan: Plan, at: int, is_by_hand: IsByHand) -> bool:
     marks = plan.marks.get(name, 0)
     if name in plan.left_out or _is_done_by_hand(plan, at) or _is_skipped_by_hand(plan, at, is_by_hand):
         return False
-    return bool(marks & (START | SKIP)) or (bool(marks & FAIL) and not is_by_hand(f"{name}_fail"))
+    return bool(marks & (START | SKIP)) or (bool(marks & FAIL) and not is_by_hand(marker_name(name, FAIL)))
 
 
 def _was_skipped_too_soon(plan: Plan, at: int) -> bool:
@@ -174,7 +188,7 @@ def _was_skipped_too_soon(plan: Plan, at: int) -> bool:
 
 def _is_skipped_by_hand(plan: Plan, at: int, is_by_hand: IsByHand) -> bool:
     name = plan.jobs[at].name
-    return bool(plan.marks.get(name, 0) & SKIP) and is_by_hand(f"{name}_skip")
+    return bool(plan.marks.get(name, 0) & SKIP) and is_by_hand(marker_name(name, SKIP))
 
 
 def _is_done_by_hand(plan: Plan, at: int) -> bool:

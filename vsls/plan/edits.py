@@ -7,7 +7,9 @@ from collections.abc import Callable
 from functools import cache
 
 from vsls.model import Definitions
-from vsls.plan.plan import OUTCOME, SKIP, START, YET_TO_START, Plan
+from vsls.plan.marks import END, OUTCOME, SKIP, START, marker_name
+from vsls.plan.plan import Plan
+from vsls.plan.rule import YET_TO_START
 
 Moments = dict[str, float]  # by host, as clocks can't be compared
 _NOT_YET = {"": float("inf")}
@@ -44,7 +46,7 @@ def older_than_new_parents(earlier: Definitions, plan: Plan, moment_of: Callable
         marks = plan.marks.get(job.name, 0)
         if marks & (START | SKIP) != START:
             return _NOT_YET if plan.states[at] in YET_TO_START else {}
-        return (moment_of(f"{job.name}_end") if marks & OUTCOME else None) or _NOT_YET
+        return (moment_of(marker_name(job.name, END)) if marks & OUTCOME else None) or _NOT_YET
 
     gained: dict[int, Moments] = {}
     stale = set(earlier.stale)
@@ -56,7 +58,7 @@ def older_than_new_parents(earlier: Definitions, plan: Plan, moment_of: Callable
         if not job.table:
             gained[at] = ends
         elif ends:
-            began = moment_of(f"{job.name}_start")
+            began = moment_of(marker_name(job.name, START))
             if any(began.get(host, 0) < end for host, end in ends.items()):
                 stale.add(job.name)
     return sorted(stale)

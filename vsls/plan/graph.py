@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from itertools import takewhile
 
 from vsls.errors import UsageError
@@ -93,8 +94,6 @@ class Graph:
         return len(self.jobs) - 1
 
     def _find_glob(self, pattern: str, own_table: str) -> int:
-        from fnmatch import fnmatchcase
-
         # Most globs can't match the child itself, and then one bundle serves every child.
         prefix = _literal_prefix(pattern)
         may_match_child = own_table and (own_table.startswith(prefix) or prefix.startswith(own_table + "."))
@@ -133,6 +132,14 @@ def _starting_with(names: Sequence[str], prefix: str) -> range:
 
 def _literal_prefix(pattern: str) -> str:
     return "".join(takewhile(lambda char: char not in "*?[]", pattern))
+
+
+def is_meant(name: str, pattern: str) -> bool:
+    """For a name that may be in no graph any more. `load`, `lo*` and `load.*` all mean `load` and each of its items."""
+    (table, _, item), (wanted_table, _, wanted) = name.partition("."), pattern.partition(".")
+    if wanted and table.lower() == wanted_table.lower() and item in (wanted, safe_name(wanted)):
+        return True
+    return fnmatchcase(name, pattern) or fnmatchcase(table.lower(), pattern.lower().removesuffix(".*"))
 
 
 def select(jobs: Sequence[Job], patterns: Sequence[str]) -> list[int]:

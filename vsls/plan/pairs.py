@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cache
 
-from vsls.plan.plan import END, OUTCOME, SKIP, START, Plan, State
+from vsls.plan.marks import END, OUTCOME, SKIP, START
+from vsls.plan.plan import Plan
+from vsls.plan.rule import State
 
 _AT_ONCE = 8192  # each takes a bit for every job
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from itertools import islice
 
-from vsls.plan.plan import FAILURE, FAILURES, PENDING, RESCUE_FAILURE, SETTLED, Plan, State
+from vsls.plan.marks import HOLD, MASTER, marker_name
+from vsls.plan.plan import Plan
+from vsls.plan.rule import FAILURE, FAILURES, PENDING, RESCUE_FAILURE, SETTLED, State, hold_on
 from vsls.text import some_of
 
 PUBLIC_STATES = {
@@ -33,7 +35,7 @@ class Reasons:
         if state == State.WAITING:
             return "waiting to be run again" if job.name in plan.requested else self._waiting_for(at)
         if state == State.HELD:
-            return f"held by {plan.hold_on(job) or 'master'}_hold"
+            return f"held by {marker_name(hold_on(job, plan.marks) or MASTER, HOLD)}"
         if state == State.BLOCKED:
             cause = self._cause(at, RESCUE_FAILURE if at in plan.rescues else FAILURE)
             return f"{plan.jobs[cause].name} {'was lost' if plan.states[cause] == State.LOST else 'failed'}"

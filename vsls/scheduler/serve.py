@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import gc
 import os
-import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 
 from vsls.config.sources import Sources, read_sources
-from vsls.engine import launch
+from vsls.engine.join import join
 from vsls.engine.listener import Listener
-from vsls.errors import OK, USAGE, Busy, DefinitionError, Fenced, VslsError, explain
-from vsls.host.processes import host_name
+from vsls.errors import OK, USAGE, Busy, DefinitionError, explain
+from vsls.host.identity import host_name
 from vsls.host.signals import fork, redirect_output, signals
-from vsls.scheduler import idle, tick
+from vsls.scheduler import idle, serve_lock
+from vsls.scheduler.tick import tick
+from vsls.sharedfs import notes
 from vsls.sharedfs.files import read_bytes
 from vsls.sharedfs.liveness import Liveness
-from vsls.sharedfs.locks import Lock
-from vsls.sharedfs.publisher import Publisher
-from vsls.state import markers, runs
+from vsls.state import runs
 from vsls.state.chain import Chain
 from vsls.text import printable, safe_name
 from vsls.times.pace import Pace
@@ -29,21 +28,9 @@ from vsls.times.pace import Pace
 _ROUND = 1.0
 _BUSY_ROUND = 5.0  # while a child leads a run, the definitions are broken, or each look is a request to a server
 _LED_A_RUN = 10  # a child's exit code
-_LOST_AFTER = 30
 _LARGEST_LOG = 10 << 20
 # A run starts sooner for having these, and an upgrade under our feet can't mix two versions.
-_NEEDED_LATER = (
-    "cronsim",
-    "zoneinfo",
-    "vsls.config.env_files",
-    "vsls.notify.delivery",
-    "vsls.engine.join",
-    "vsls.engine.executors.slurm",
-)
-
-
-def _lock(chain: Chain) -> Lock:
-    return Lock(chain.files, f"{chain.serve_locks}/{safe_name(host_name())}", chain.drafts)
+_NEEDED_LATER = ("cronsim", "zoneinfo", "psutil", "vsls.notify.transports")
 
 
 def serve(directory: str, make_listener: Callable[[Chain], Listener], detach: Callable[[int], None] | None) -> int:
@@ -68,10 +55,7 @@ class Server:
 
     def serve(self, detach: Callable[[int], None] | None) -> None:
         chain, wake = self.chain, signals()
-        chain.make_folders()
-        chain.files.make_folder(chain.serve_locks)
-        with Publisher(chain.files, chain.drafts, _LOST_AFTER) as publisher:
-            lock = self._take_lock(publisher)
+        with serve_lock.held(chain):
             self.log = self._choose_log()
             self._say(f"serving on {host_name()}, pid {os.getpid()}")
             if detach:
@@ -82,26 +66,13 @@ class Server:
                     if self._has_moved():
                         break
                     next_round = time.monotonic() + self._round()
-                publisher.beat()
-                wake.wait(min(next_round, publisher.next_beat) - time.monotonic())
+                wake.wait(next_round - time.monotonic())
             self._say("stopped" if wake.stops else f"{printable(self.directory)} leads elsewhere now")
-            with suppress(Fenced):  # the old place may be gone
-                lock.release()
 
     def _has_moved(self) -> bool:
         if os.path.realpath(self.directory) == self.chain.root:
             return False
         return os.path.isdir(f"{self.directory}/jobs")
-
-    def _take_lock(self, publisher: Publisher) -> Lock:
-        lock, liveness = _lock(self.chain), Liveness()
-        while not lock.acquire(publisher, liveness):
-            owner = markers.owner_in(lock.holder(liveness) or {})
-            if owner and (owner.is_here or owner.name in liveness.heard_from):
-                raise Busy(f"vsls serve already runs on this host (pid {owner.pid})")
-            if signals().wait(0.2) or signals().stops:
-                raise Busy("stopped while waiting for an earlier vsls serve")
-        return lock
 
     def _choose_log(self) -> str:
         """Appends from two hosts lose lines, so only the first host writes serve.log."""
@@ -112,7 +83,7 @@ class Server:
         return self.chain.serve_log
 
     def _say(self, text: str) -> None:
-        line = f"{markers.now_text()} {text}\n".encode(errors="replace")
+        line = f"{notes.now_text()} {text}\n".encode(errors="replace")
         with suppress(OSError):
             with open(self.chain.files.open_log(self.log), "ab") as log:
                 log.write(line)
@@ -136,11 +107,11 @@ class Server:
         """Returns the seconds until the next."""
         began = time.monotonic()
         try:
-            sources, given = read_sources(self.chain), idle.circumstances(self.chain)
-            if given and (known := idle.recall(self.chain, sources, given)):
+            sources = read_sources(self.chain)
+            if until := idle.until(self.chain, sources):
                 usual = _BUSY_ROUND if self.chain.files.shared else _ROUND
                 pause = max(usual, self._pace.pause_after(time.monotonic() - began))
-                return min(pause, known.until - time.time() + 0.002)
+                return min(pause, until - time.time() + 0.002)
             self._fingerprint = sources.fingerprint()
             alone = not self.children
             self._rotate_log()
@@ -165,34 +136,13 @@ class Server:
         chain, listener = self.chain, self.make_listener(self.chain)
         signals()
         try:
-            results = tick.tick(chain, sources, listener, serving=True)
+            results = tick(chain, sources, listener, serving=True)
         except DefinitionError as error:
             if self._broken_for != self._fingerprint:
                 self._say(f"no run can start:\n{error}")
             return USAGE
-        holder = (
-            markers.owner_in(runs.master_lock(chain).holder(Liveness()) or {}) if may_join and not results else None
-        )
+        holder = notes.owner_in(runs.master_lock(chain).holder(Liveness())) if may_join and not results else None
         if holder and not holder.is_here:
             with suppress(Busy):
-                return _LED_A_RUN if launch.join(chain, listener) else 0
+                return _LED_A_RUN if join(chain, listener) else 0
         return _LED_A_RUN if results else 0
-
-
-def stop(chain: Chain) -> int | None:
-    """Stop this host's `serve` and return its pid. A run that it started goes on."""
-    owner = markers.owner_in(_lock(chain).holder(Liveness()) or {})
-    if not owner or not owner.is_here:
-        return None
-    try:
-        os.kill(owner.pid, signal.SIGTERM)
-    except PermissionError:
-        raise VslsError(
-            f"vsls serve (pid {owner.pid}) is another user's; `vsls hold` keeps it from starting runs"
-        ) from None
-    deadline = time.monotonic() + 30
-    while owner.process_lives():
-        if time.monotonic() > deadline:
-            raise VslsError(f"vsls serve (pid {owner.pid}) does not stop")
-        time.sleep(0.01)
-    return owner.pid

@@ -6,6 +6,7 @@ What a step makes is the step's business, so this works file by file and leaves 
 from __future__ import annotations
 
 import os
+import pwd
 import stat
 from contextlib import suppress
 from typing import NamedTuple
@@ -63,8 +64,6 @@ class Access(NamedTuple):
             return False
         if not self.writers or self.by_acl:
             return not self.writers
-        import pwd
-
         with suppress(KeyError):
             entry = pwd.getpwuid(self.owner)
             return self.group not in os.getgrouplist(entry.pw_name, entry.pw_gid)

@@ -67,10 +67,8 @@ def sync_open_folder(fd: int) -> None:
 
 
 def close_quietly(fd: int) -> None:
-    try:  # noqa: SIM105 (on the path of every job, where suppress() shows)
+    with suppress(OSError):
         os.close(fd)
-    except OSError:
-        pass
 
 
 @cache

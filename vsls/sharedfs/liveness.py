@@ -13,10 +13,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from vsls.host.processes import Owner
+from vsls.host.identity import Owner, this_boot
+from vsls.host.processes import is_at_work
 from vsls.sharedfs.files import Files, read_bytes
-from vsls.sharedfs.publisher import BEAT, FENCED, beat_interval, fence, is_copy
-from vsls.state.chain import Chain
+from vsls.sharedfs.heartbeat import BEAT, beat_interval, is_copy
 
 
 class Sighting(NamedTuple):
@@ -26,9 +26,10 @@ class Sighting(NamedTuple):
 
 
 class Liveness:
-    def __init__(self, chain: Chain | None = None, acts: bool = True) -> None:
-        """With a chain, it builds on what earlier commands saved. One that only reports need not be sure."""
-        self._chain = chain
+    def __init__(self, files: Files | None = None, folder: str = "", acts: bool = True) -> None:
+        """It builds on what earlier commands saved in `folder`. One that only reports need not be sure."""
+        self._files, self._folder = files, folder
+        self._saved = f"{folder}/{this_boot()}" if files else ""  # a monotonic clock counts only within one boot
         self._acts = acts
         self._began = time.monotonic()
         self._first_read = 0.0
@@ -47,7 +48,7 @@ class Liveness:
         if owner is None or owner.has_rebooted:
             return True
         if owner.is_here:
-            return not owner.lives() or self._is_copy(files, f"{drafts}/{owner.name}")
+            return not is_at_work(owner) or self._is_copy(files, f"{drafts}/{owner.name}")
         seen, key = self._sightings(), f"{owner.name},{owner.tag}"
         interval = beat_interval(owner.lost_after)
         last = seen.get(key)
@@ -62,7 +63,7 @@ class Liveness:
             return True
         beat, now = "+".join(sorted(name for name in names if name.startswith(BEAT))), time.monotonic()
         self._first_read = self._first_read or now
-        stalled = last and now - (last.checked or self._began) > max(owner.lost_after / 2, 0.9)
+        stalled = last and _has_stalled(now - (last.checked or self._began), owner.lost_after)
         if last and last.checked and last.beat != beat:
             self.heard_from.add(owner.name)
         since = now if not last or last.beat != beat or stalled else last.since
@@ -81,42 +82,24 @@ class Liveness:
             self._seen.pop(f"{owner.name},{owner.tag}", None)
 
     def save(self) -> None:
-        if not self._chain or not self._seen:
+        if not self._files or not self._seen:
             return
         recent = sorted(self._seen.items(), key=lambda item: (item[1].checked, item[1].since))[-5000:]
         lines = [f"{key} {sighting.beat} {sighting.since}\n" for key, sighting in recent]
-        path = _saved_path(self._chain)
         with suppress(OSError):
-            self._chain.files.make_folder(self._chain.seen)
-            self._chain.files.create(draft := f"{path}.{os.urandom(4).hex()}", "".join(lines).encode())
-            os.rename(draft, path)
+            self._files.make_folder(self._folder)
+            self._files.create(draft := f"{self._saved}.{os.urandom(4).hex()}", "".join(lines).encode())
+            os.rename(draft, self._saved)
 
     def _sightings(self) -> dict[str, Sighting]:
         if self._seen is None:
             self._seen = {}
             with suppress(OSError, ValueError):
-                for line in read_bytes(_saved_path(self._chain)).decode().splitlines() if self._chain else ():
+                for line in read_bytes(self._saved).decode().splitlines() if self._saved else ():
                     key, beat, since = line.split(" ")
                     self._seen[key] = Sighting(beat, float(since), 0)
         return self._seen
 
 
-def _saved_path(chain: Chain) -> str:
-    # A monotonic clock means something only within one boot.
-    me = Owner.this_process(0)
-    return f"{chain.seen}/{me.host},{me.boot}"
-
-
-def fence_owner(owner: Owner | None, files: Files, drafts: str) -> None:
-    """Fence an owner that counts as dead, in case it is only frozen."""
-    if owner and not (owner.is_here and owner.process_lives()):  # else a wrapper that has moved on
-        fence(files, f"{drafts}/{owner.name}")
-
-
-def sweep(files: Files, drafts: str) -> None:
-    """Remove the folders that this host's dead processes left."""
-    for name in files.listing(drafts):
-        owner = Owner.parse(name.removesuffix(FENCED))
-        if owner and (name.endswith(FENCED) or owner.is_here or owner.has_rebooted):
-            with suppress(OSError):
-                fence_owner(owner, files, drafts)
+def _has_stalled(since_last_read: float, lost_after: float) -> bool:
+    return since_last_read > max(lost_after / 2, 0.9)

@@ -1,11 +1,8 @@
-"""Publishing and fencing.
+"""Publishing a file so that it appears whole and has one author.
 
-An owner writes a file as a draft in its own folder and hard-links it into place, so the file appears
-whole and has one author. It removes a file by renaming it into that folder. Take the folder away and
-the owner can do neither: it is fenced. Nobody makes their folder a second time.
-
-The folder also holds the owner's heartbeat, a file whose name counts up. It says where it was made, by
-which a copy of the chain can tell that the owner is not its own.
+A process writes the file as a draft in a folder of its own, and hard-links it into place: of several who link one
+name, only the first succeeds. It removes a file by renaming it into that folder. So if others take the folder away,
+which is called fencing, it can do neither. Nobody makes their folder a second time.
 """
 
 from __future__ import annotations
@@ -16,35 +13,30 @@ import time
 from contextlib import suppress
 
 from vsls.errors import Fenced, VslsError
-from vsls.host.processes import Owner
-from vsls.sharedfs.files import ABSENT, NO_SPACE, SCRATCH, Files, read_bytes, write_new
+from vsls.host.identity import Owner
+from vsls.sharedfs.files import ABSENT, NO_SPACE, Files, read_bytes
+from vsls.sharedfs.heartbeat import Heartbeat
 
-FENCED = ".fenced"
-BEAT = "beat."
-
-
-def beat_interval(lost_after: float) -> float:
-    return min(lost_after / 5, 5)
+_LINK_PATIENCE = 5  # seconds
 
 
 class Publisher:
-    def __init__(self, files: Files, parent: str, lost_after: float) -> None:
+    def __init__(self, files: Files, drafts: str, lost_after: float) -> None:
         self.files = files
-        self.parent = parent
         self.owner = Owner.this_process(lost_after)
         self.name = self.owner.name
-        self.path = f"{parent}/{self.name}"
-        self.next_beat = time.monotonic() + beat_interval(lost_after)
-        self._serial = self._beats = 0
+        self.path = f"{drafts}/{self.name}"
+        self._serial = 0
         try:
             files.make_folder(self.path)
-            files.create(f"{self.path}/{BEAT}0", os.fsencode(self.path))
+            self.heartbeat = Heartbeat(files, self.path, lost_after)
         except OSError as error:
             if error.errno in NO_SPACE:
                 self.close()
-            if error.errno in (errno.ESTALE, *ABSENT) and not files.exists(self.path):
-                raise Fenced from None
+            if error.errno in (errno.ESTALE, *ABSENT):
+                self.check()
             raise
+        self.beat = self.heartbeat.beat
 
     def __enter__(self) -> Publisher:
         return self
@@ -56,60 +48,68 @@ class Publisher:
         with suppress(OSError):
             self.files.remove_tree(self.path)
 
+    def check(self) -> None:
+        if not self.files.exists(self.path):
+            raise Fenced
+
     def token(self) -> str:
         """Made for one publication: content that holds it can only be ours."""
         self._serial += 1
         return f"{self.owner.nonce}{self.owner.pid:x}-{self._serial}"
 
-    def publish(
-        self, path: str, content: bytes, mode: int = 0o666, durable: bool = False, secret: bool = False
-    ) -> bool:
+    def publish(self, path: str, data: bytes, mode: int = 0o666, durable: bool = False, secret: bool = False) -> bool:
         """True if the file is now ours, False if somebody else's was there first."""
-        draft = self.write(content, mode, durable, secret)
+        draft = self._write(data, mode, durable, secret)
         try:
-            return self.link(draft, path, content)
+            return self._link(draft, path, data)
         finally:
             self.discard(draft)
 
-    def replace(self, path: str, content: bytes, durable: bool = False) -> None:
-        self._move(self.write(content, durable=durable), path)
+    def replace(self, path: str, data: bytes, durable: bool = False) -> None:
+        self._move(self._write(data, durable=durable), path)
 
     def point(self, path: str, target: str) -> None:
-        draft = self._fresh_path()
-        os.symlink(target, draft)
+        os.symlink(target, draft := self._fresh_path())
         self._move(draft, path)
 
     def remove(self, path: str) -> None:
-        removed = self._fresh_path()
-        self._move(path, removed)
+        self._move(path, removed := self._fresh_path())
         self.discard(removed)
 
     def move(self, path: str, destination: str) -> None:
-        """Move a file that a successor may replace, so that a fenced owner can't take the successor's."""
+        """By way of our folder, so that once fenced we can't take a successor's file of the same name."""
         self._move(path, midway := self._fresh_path())
         self._move(midway, destination)
 
-    def write(self, content: bytes, mode: int = 0o666, durable: bool = False, secret: bool = False) -> str:
+    def discard(self, path: str) -> None:
+        """For a file whose removal matters to nobody."""
+        with suppress(OSError):
+            os.unlink(path)
+
+    def _fresh_path(self) -> str:
+        self._serial += 1
+        return f"{self.path}/{self._serial}"
+
+    def _write(self, data: bytes, mode: int = 0o666, durable: bool = False, secret: bool = False) -> str:
         draft = self._fresh_path()
         try:
-            self.files.create(draft, content, mode, durable, secret)
+            self.files.create(draft, data, mode, durable, secret)
         except OSError:
             self.discard(draft)
             self.check()
             raise
         return draft
 
-    def link(self, draft: str, path: str, content: bytes) -> bool:
+    def _link(self, draft: str, path: str, data: bytes) -> bool:
         deadline = 0.0
         while True:
             try:
                 os.link(draft, path)
                 return True
             except OSError as error:
-                deadline = deadline or time.monotonic() + 5
-                # NFS can report failure after success, and sshfs says EPERM for EEXIST: ask the file itself.
-                if self.files.exists(path) and (found := self.files.read(path)) is not None:
-                    return found == content
+                deadline = deadline or time.monotonic() + _LINK_PATIENCE
+                if (is_ours := self._is_ours(path, data)) is not None:
+                    return is_ours
                 self.check()
                 # For a second after a name is removed, some clients still refuse it.
                 passing = (errno.EEXIST, errno.EPERM, errno.ESTALE, errno.ENOENT) if self.files.shared else ()
@@ -125,35 +125,10 @@ class Publisher:
                 else:
                     raise
 
-    def discard(self, draft: str) -> None:
-        try:  # noqa: SIM105 (on the path of every job, where suppress() shows)
-            os.unlink(draft)
-        except OSError:
-            pass
-
-    def beat(self) -> None:
-        """Show other hosts that we live, if it is time to. Raises Fenced if they have given up on us."""
-        now = time.monotonic()
-        if now < self.next_beat:
-            return
-        self.next_beat = now + beat_interval(self.owner.lost_after)
-        self._beats += 1
-        beat = f"{self.path}/{BEAT}{self._beats}"
-        # An outage is no reason to stop: whoever watches us is suffering it too.
-        with suppress(OSError):
-            try:
-                os.rename(f"{self.path}/{BEAT}{self._beats - 1}", beat)
-            except OSError:
-                self.check()
-                self.files.create(beat, os.fsencode(self.path))
-
-    def check(self) -> None:
-        if not self.files.exists(self.path):
-            raise Fenced
-
-    def _fresh_path(self) -> str:
-        self._serial += 1
-        return f"{self.path}/{self._serial}"
+    def _is_ours(self, path: str, data: bytes) -> bool | None:
+        """None if there is no such file. NFS can report failure after success, and sshfs says EPERM for EEXIST."""
+        found = self.files.read(path) if self.files.exists(path) else None
+        return None if found is None else found == data
 
     def _move(self, source: str, destination: str) -> None:
         try:
@@ -164,46 +139,3 @@ class Publisher:
                 if not self.files.shared:
                     raise
                 os.rename(source, destination)  # the listing has cured what was stale
-
-
-def fence(files: Files, folder: str) -> None:
-    """Take a folder away from whoever writes in it, or finish doing so.
-
-    A rename alone lets a client that knows the folder go on, and removal alone loses the race with a writer.
-    """
-    parent, name = os.path.split(folder)
-    deadline = time.monotonic() + 30
-    while left := {name, name + FENCED}.intersection(files.names(parent) or ()):
-        try:
-            if name + FENCED not in left:
-                os.rename(folder, folder + FENCED)
-            files.remove_tree(folder + FENCED)
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EROFS, errno.EIO) or time.monotonic() > deadline:
-                raise
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                files.remove_tree(folder)
-            time.sleep(0.02)
-
-
-def beat_for(files: Files, folder: str) -> None:
-    """Keep up the heartbeat of a wrapper that died and left its step running."""
-    with suppress(OSError):
-        os.rename(_beat_in(files, folder), f"{folder}/{BEAT}{os.urandom(4).hex()}")
-
-
-def is_copy(files: Files, folder: str) -> bool:
-    """Whether the owner, a process of this host, writes in another folder. Two paths may lead to the same one."""
-    with suppress(OSError, ValueError):
-        origin = os.fsdecode(read_bytes(_beat_in(files, folder), 4096))
-        if origin != folder and not os.path.samefile(origin, folder):
-            write_new(f"{folder}/{(probe := SCRATCH + os.urandom(6).hex())}", b"")
-            try:
-                return probe not in (Files(origin).names(origin) or [probe])
-            finally:
-                os.unlink(f"{folder}/{probe}")
-    return False
-
-
-def _beat_in(files: Files, folder: str) -> str:
-    return f"{folder}/{next((name for name in files.listing(folder) if name.startswith(BEAT)), BEAT)}"

@@ -1,7 +1,6 @@
 """A JSON value that several hosts read and change.
 
-A file that is replaced can be served stale, so each change is a new file with the next number. The
-highest is the value. Linking the number decides between writers, as for a lock.
+A file that is replaced can be served stale, so each change is a new generation.
 """
 
 from __future__ import annotations
@@ -9,11 +8,12 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from typing import Any, TypeVar
+from zlib import crc32
 
 from vsls.errors import VslsError
 from vsls.model import FORMAT
 from vsls.sharedfs.files import Files, sync_folder
-from vsls.sharedfs.locks import generation_of
+from vsls.sharedfs.generations import Generations
 from vsls.sharedfs.publisher import Publisher
 
 Value = dict[str, Any]
@@ -26,16 +26,12 @@ def check_format(path: str, found: object) -> None:
 
 
 def encode(value: Value, publisher: Publisher) -> bytes:
-    from zlib import crc32
-
     body = json.dumps({**value, "format": FORMAT, "token": publisher.token()}, separators=(",", ":")).encode()
     return b"%s\n%08x\n" % (body, crc32(body))
 
 
 def decode(path: str, data: bytes | None) -> Value:
     """Empty for a file that is absent or damaged. The checksum on the second line tells."""
-    from zlib import crc32
-
     body, _, checksum = (data or b"").partition(b"\n")
     if not body or checksum != b"%08x\n" % crc32(body):
         return {}
@@ -47,34 +43,21 @@ def decode(path: str, data: bytes | None) -> Value:
 
 class Record:
     def __init__(self, files: Files, folder: str, mode: int = 0o666) -> None:
-        self.files = files
-        self.folder = folder
-        self.mode = mode
+        self._generations, self._folder, self._mode = Generations(files, folder), folder, mode
 
     def generation(self) -> int:
-        return max(map(generation_of, self.files.listing(self.folder)), default=0)
+        return self._generations.highest()
 
     def read(self) -> tuple[int, Value]:
-        while generation := self.generation():
-            path = f"{self.folder}/{generation}"
-            if (data := self.files.read(path)) is not None:
-                return generation, decode(path, data)
-            if self.generation() == generation:
-                return generation, {}
-        return 0, {}
+        generation, data = self._generations.read()
+        return generation, decode(f"{self._folder}/{generation}", data)
 
     def write(self, publisher: Publisher, after: int, value: Value) -> bool:
         """Make `value` the successor of generation `after`. False if another writer came between."""
-        if not after:
-            self.files.make_folder(self.folder)
-        if not publisher.publish(f"{self.folder}/{after + 1}", encode(value, publisher), self.mode, durable=True):
+        if not self._generations.link(publisher, after + 1, encode(value, publisher), self._mode, durable=True):
             return False
-        sync_folder(self.folder)
-        generations = set(map(generation_of, self.files.listing(self.folder)))
-        for older in generations:
-            if 0 < older <= after:
-                publisher.discard(f"{self.folder}/{older}")
-        return max(generations, default=0) == after + 1
+        sync_folder(self._folder)
+        return self._generations.confirm(publisher, after + 1)
 
     def update(self, publisher: Publisher, change: Callable[[Value], T]) -> T:
         """Apply `change`, which edits the value in place. It may be applied again to its own result."""

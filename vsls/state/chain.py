@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 
 from vsls.errors import UsageError, VslsError
 from vsls.sharedfs.access import Access
 from vsls.sharedfs.files import Files
+from vsls.sharedfs.liveness import Liveness
 
 
 class Chain:
@@ -26,6 +28,7 @@ class Chain:
         self.seen = f"{state}/seen"
         self.history = f"{state}/history"
         self.schedule = f"{state}/schedule"
+        self.faults_log = f"{state}/faults.log"  # of helper processes, which have no terminal
         self.idle = f"{state}/idle"
         self.broken = f"{state}/broken"  # there while ticks can start no run
         self.outbox = f"{state}/outbox"
@@ -61,6 +64,9 @@ class Chain:
             if os.path.isdir(folder) and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
                 raise VslsError(f"{folder}: you may not write here; its owner can share it with chmod -R g+rwX")
 
+    def liveness(self, acts: bool = True) -> Liveness:
+        return Liveness(self.files, self.seen, acts)
+
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(f"{self.runs}/{run_id}")
 
@@ -82,8 +88,11 @@ class RunFolder:
         self.requests = f"{live}/requests"
         self.locks = f"{live}/locks"
         self.submitted = f"{live}/submitted"
-        self.stopped = f"{live}/stopped"  # then a claim's token: a shutdown stopped that job
         self.reserve = f"{live}/reserve"
+
+    def stopped(self, claim: Mapping[str, str]) -> str:
+        """There if a shutdown has stopped the job with this claim."""
+        return f"{self.live}/stopped.{claim.get('token', '').replace('/', '')}"
 
     def log(self, job: str) -> str:
         return f"{self.path}/{job}.log"

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from vsls.model import Entry
-from vsls.sharedfs.locks import generation_of
+from vsls.sharedfs.generations import generation_of
 from vsls.sharedfs.publisher import Publisher
 from vsls.sharedfs.records import Record, Value
 from vsls.state.chain import Chain

@@ -28,7 +28,7 @@ def last_lines(path: str, count: int) -> list[str]:
     return lines
 
 
-class Reader:
+class LogReader:
     """Passes a log on, piece by piece as it grows. Only a terminal gets anything but the exact bytes."""
 
     def __init__(self, path: str) -> None:

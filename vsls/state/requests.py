@@ -1,9 +1,9 @@
-"""A run's requests folder: jobs to run again, and the bell.
+"""A run's requests folder: jobs to run again, and word that something has changed.
 
-Whoever does something that a job about to start must not miss (cancel, hold, kill, rerun, ending the
-run) rings the bell afterwards, which changes this folder's listing for good. A wrapper lists the folder
-after its claim. If it differs from what its dispatcher saw before deciding, the wrapper withdraws. So
-either the wrapper hears the bell or the ringer sees the claim, and neither has to list a large status/.
+Whoever does something that a job about to start must not miss (cancel, hold, kill, rerun, ending the run) announces it
+afterwards, which changes this folder's listing for good. A wrapper lists the folder after its claim, and withdraws if
+that differs from what its loop saw before deciding. So either the wrapper sees the change or its author sees the
+claim, and no wrapper has to list a large status/.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from vsls.sharedfs.publisher import Publisher
 from vsls.state import reserve
 from vsls.state.chain import Chain
 
-_RING, _AGAIN = "ring-", "again-"
-Bell = tuple[str, ...]
+_NEWS, _AGAIN = "ring-", "again-"
+Listing = tuple[str, ...]
 
 
 class Requests:
@@ -30,22 +30,22 @@ class Requests:
         self._run = chain.run(run_id)
         self._folder = self._run.requests
 
-    def listing(self) -> Bell | None:
+    def listing(self) -> Listing | None:
         """None once the run is closed."""
         names = self._files.names(self._folder)
         return None if names is None else tuple(sorted([name for name in names if name[0] != "."]))
 
     def announce(self) -> None:
-        # Only rings from before ours are removed, so the last one always stays and no listing recurs.
+        # Only files from before ours are removed, so the last one always stays and no listing recurs.
         earlier = self.listing()
         try:
-            reserve.squeeze_in(self._files, self._run, f"{self._folder}/{_RING}{os.urandom(8).hex()}", b"\n")
+            reserve.squeeze_in(self._files, self._run, f"{self._folder}/{_NEWS}{os.urandom(8).hex()}", b"\n")
         except OSError:
             if self.listing() is None:
                 raise Fenced from None
             raise
         for name in earlier or ():
-            if name.startswith(_RING):
+            if name.startswith(_NEWS):
                 with suppress(OSError):
                     os.unlink(f"{self._folder}/{name}")
 
@@ -55,10 +55,10 @@ class Requests:
         sync_folder(self._folder)
         return name
 
-    def pending(self, bell: Bell | None) -> dict[str, Request]:
+    def pending(self, listing: Listing | None) -> dict[str, Request]:
         """The requests in this listing, by name."""
         found = {}
-        for name in bell or ():
+        for name in listing or ():
             if name.startswith(_AGAIN):
                 value = records.decode(path := f"{self._folder}/{name}", self._files.read(path))
                 jobs: list[str] = value.get("jobs", [])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+from vsls.sharedfs import notes
 from vsls.sharedfs.files import NO_SPACE, Files
 from vsls.sharedfs.publisher import Publisher
-from vsls.state import markers
 from vsls.state.chain import RunFolder
 
 _PARTS, _PART_SIZE = 8, 8192  # several files, since it may be the number of files that has run out
@@ -51,7 +51,7 @@ def publish_order(
     """A cancel, kill or hold. Without `publisher`, there was no space even for those."""
     try:
         if publisher:
-            markers.publish(publisher, *os.path.split(path), reason=reason)
+            notes.publish(publisher, *os.path.split(path), reason=reason)
             return
     except OSError as error:
         if error.errno not in NO_SPACE:
@@ -59,4 +59,4 @@ def publish_order(
     if not files.exists(path):
         if run:
             draw_on(run)
-        squeeze_in(files, run, path, markers.lines(time=markers.now_text(), reason=reason).encode())
+        squeeze_in(files, run, path, notes.lines(time=notes.now_text(), reason=reason).encode())

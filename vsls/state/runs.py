@@ -5,19 +5,35 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from vsls.errors import UsageError
-from vsls.model import FORMAT, RESULTS, Entry, Run, Settings
-from vsls.plan.plan import END, FAIL, LOST, SKIP, is_running, marks_of
-from vsls.sharedfs import records
+from vsls.model import FORMAT, RESULTS, Definitions, Entry, Job, Run, Spec
+from vsls.plan.marks import (
+    CANCELS,
+    END,
+    FAIL,
+    HOLD,
+    LOST,
+    MASTER,
+    MASTER_END,
+    MASTER_START,
+    QUEUED,
+    SKIP,
+    START,
+    is_running,
+    jobs_marked,
+    marker_name,
+    marks_of,
+)
+from vsls.sharedfs import notes, records
 from vsls.sharedfs.liveness import Liveness
 from vsls.sharedfs.locks import Lock
 from vsls.sharedfs.publisher import Publisher
-from vsls.state import markers, snapshots
-from vsls.state.chain import Chain
+from vsls.state import snapshots
+from vsls.state.chain import Chain, RunFolder
 from vsls.text import epoch_of, printable
 
 RUN_ID = r"[0-9]{8}T[0-9]{6}\.[0-9]{3}Z"
@@ -31,14 +47,22 @@ class RunState(NamedTuple):
     duration: float | None = None
 
     def running_jobs(self) -> list[str]:
-        return sorted(name for name, marks in marks_of(self.markers).items() if is_running(marks) and name != "master")
+        return sorted(name for name, marks in marks_of(self.markers).items() if is_running(marks) and name != MASTER)
 
     def failed_jobs(self) -> list[str]:
-        if not any(name.endswith(("_fail", "_lost")) for name in self.markers):
-            return []
-        marks = marks_of(self.markers)
-        marks.pop("master", None)
-        return sorted(name for name, bits in marks.items() if bits & (FAIL | LOST) and not bits & (END | SKIP))
+        failed = jobs_marked(self.markers, FAIL) | jobs_marked(self.markers, LOST)
+        return sorted(job for job in failed - {MASTER} if not self._has(job, END, SKIP))
+
+    def queued_jobs(self) -> list[str]:
+        return sorted(
+            job for job in jobs_marked(self.markers, QUEUED) if not self._has(job, START, END, SKIP, FAIL, LOST)
+        )
+
+    def is_cancelled(self) -> bool:
+        return self.result in ("cancelled", "timeout") or (not self.result and not CANCELS.isdisjoint(self.markers))
+
+    def _has(self, job: str, *kinds: int) -> bool:
+        return any(marker_name(job, kind) in self.markers for kind in kinds)
 
     def entry(self, result: str = "") -> Entry:
         run, failed = self.run, self.failed_jobs()[:10]
@@ -53,6 +77,12 @@ def master_lock(chain: Chain) -> Lock:
 def current(chain: Chain) -> RunState | None:
     """The run whose markers are in status/."""
     return _read(chain, chain.status)
+
+
+def unfinished(chain: Chain, run_id: str = "") -> RunState | None:
+    """The current run, if it is not over and is the one with this ID."""
+    state = current(chain)
+    return state if state and not state.result and run_id in ("", state.run.id) else None
 
 
 def find(chain: Chain, run_id: str | None) -> RunState | None:
@@ -73,24 +103,24 @@ def archived(chain: Chain, run_id: str) -> RunState | None:
 
 
 def _read(chain: Chain, folder: str, run_id: str = "") -> RunState | None:
-    while "master_start" in (names := set(chain.files.names(folder) or ())):
-        start = chain.files.read(f"{folder}/master_start")
-        end = markers.read(chain.files, folder, "master_end") if "master_end" in names else {}
+    while MASTER_START in (names := set(chain.files.names(folder) or ())):
+        start = chain.files.read(f"{folder}/{MASTER_START}")
+        end = notes.read(chain.files, folder, MASTER_END) if MASTER_END in names else {}
         # A new run may have come between the listing and the reading.
-        if start is None or (end and start != chain.files.read(f"{folder}/master_start")):
+        if start is None or (end and start != chain.files.read(f"{folder}/{MASTER_START}")):
             continue
-        run = _run_from(chain, markers.parse(start), run_id)
+        run = _run_from(chain, notes.parse(start), run_id)
         result = end.get("result", "")
-        return run and RunState(run, folder, names, result if result in RESULTS else "", markers.seconds_in(end))
+        return run and RunState(run, folder, names, result if result in RESULTS else "", notes.duration_in(end))
     return None
 
 
 def _run_from(chain: Chain, fields: dict[str, str], run_id: str) -> Run | None:
-    records.check_format(f"{chain.status}/master_start", fields.get("format"))
+    records.check_format(f"{chain.status}/{MASTER_START}", fields.get("format"))
     if "token" in fields and re.fullmatch(RUN_ID, fields.get("run", "")):
         texts = (fields.get(key, "") for key in ("run", "time", "host", "cause", "window_start", "window_end", "since"))
         flags = (fields.get(key) == "yes" for key in ("whole", "on_schedule"))
-        slots, parameters = (markers.count_in(fields, key) for key in ("slots", "parameters"))
+        slots, parameters = (notes.count_in(fields, key) for key in ("slots", "parameters"))
         return Run._make((*texts, *flags, slots or 0, parameters))
     # The marker is damaged, but the snapshot has a copy.
     run_id = run_id or latest_id(chain)
@@ -98,12 +128,22 @@ def _run_from(chain: Chain, fields: dict[str, str], run_id: str) -> Run | None:
     return snapshot.run if snapshot else Run(run_id, whole=False) if run_id else None
 
 
+def definitions_of(chain: Chain, state: RunState) -> Definitions:
+    """If the snapshot can't be read, the jobs that the markers name."""
+    if snapshot := snapshots.load(chain, state.run.id):
+        return snapshot.definitions
+    return Definitions([Job(name, name, Spec(), ()) for name in sorted(marks_of(state.markers)) if name != MASTER])
+
+
+def current_jobs(chain: Chain) -> Sequence[Job]:
+    state = current(chain)
+    return definitions_of(chain, state).jobs if state else ()
+
+
 def start_content(publisher: Publisher, run: Run) -> bytes:
     window = {key: getattr(run, key) or None for key in ("cause", "window_start", "window_end", "since", "slots")}
     flags = {key: "yes" if getattr(run, key) else "no" for key in ("whole", "on_schedule")}
-    return markers.content(
-        publisher, markers.lines(run=run.id, format=FORMAT, **window, **flags, parameters=run.parameters)
-    )
+    return notes.content(publisher, run=run.id, format=FORMAT, **window, **flags, parameters=run.parameters)
 
 
 def live_state(chain: Chain, state: RunState, liveness: Liveness) -> tuple[RunState, str]:
@@ -115,30 +155,32 @@ def live_state(chain: Chain, state: RunState, liveness: Liveness) -> tuple[RunSt
     # Its master may have ended it between our two reads.
     again = current(chain)
     state = again if again and again.run.id == state.run.id else archived(chain, state.run.id) or state
-    return state, state.result or ("cancelled" if "master_end" in state.markers else "interrupted")
+    return state, state.result or ("cancelled" if MASTER_END in state.markers else "interrupted")
 
 
 def live_jobs(chain: Chain, state: RunState, liveness: Liveness) -> dict[str, dict[str, str]]:
     """The claims of the jobs that may still be running."""
     drafts = chain.run(state.run.id).drafts
-    claims = {job: markers.read(chain.files, state.folder, f"{job}_start") for job in state.running_jobs()}
+    claims = {job: notes.read(chain.files, state.folder, marker_name(job, START)) for job in state.running_jobs()}
     return {
-        job: claim
-        for job, claim in claims.items()
-        if not liveness.is_dead(markers.owner_in(claim), chain.files, drafts)
+        job: claim for job, claim in claims.items() if not liveness.is_dead(notes.owner_in(claim), chain.files, drafts)
     }
 
 
-def attempts_at_shutdown(chain: Chain, run_id: str, claim: dict[str, str]) -> int | None:
-    """None unless the job's wrapper has left word that TERM stopped it, and that it may run again."""
-    note = f"{chain.run(run_id).stopped}.{claim.get('token', '').replace('/', '')}"
-    return markers.count_in(markers.parse(chain.files.read(note)), "attempts")
+def note_shutdown(folder: RunFolder, publisher: Publisher, claim: notes.Note, attempts: int) -> None:
+    """A wrapper's word that TERM has stopped its job, which may run again."""
+    publisher.publish(folder.stopped(claim), notes.lines(attempts=attempts).encode(), durable=True)
+
+
+def attempts_at_shutdown(chain: Chain, run_id: str, claim: notes.Note) -> int | None:
+    """None unless the job's wrapper has left that word."""
+    return notes.count_in(notes.parse(chain.files.read(chain.run(run_id).stopped(claim))), "attempts")
 
 
 def holds(chain: Chain, state: RunState | None = None) -> set[str]:
     """The names that are held. A current `state` spares a listing."""
     names = state.markers if state and state.folder == chain.status else chain.files.listing(chain.status)
-    return {name.removesuffix("_hold") for name in names if name.endswith("_hold")}
+    return jobs_marked(names, HOLD)
 
 
 def stored_ids(chain: Chain) -> list[str]:
@@ -160,28 +202,3 @@ def new_id(after: str) -> str:
 
 def time_of_id(run_id: str) -> float:
     return epoch_of(re.sub(r"(....)(..)(..)T(..)(..)(.*)Z", r"\1-\2-\3T\4:\5:\6+00:00", run_id)) or 0
-
-
-def _began(chain: Chain, run_id: str) -> float:
-    """IDs never go back, so after a clock that was ahead they are ahead too."""
-    if time_of_id(run_id) <= time.time():
-        return time_of_id(run_id)
-    return epoch_of(markers.read(chain.files, chain.run(run_id).path, "master_start").get("time", "")) or time.time()
-
-
-def prune(chain: Chain, own_id: str, settings: Settings, between: Callable[[], object]) -> list[OSError]:
-    """Remove the folders of earlier runs beyond `keep`. One that resists doesn't shield the rest."""
-    if not settings.keep_runs and not settings.keep_seconds:
-        return []
-    earlier = [run_id for run_id in stored_ids(chain) if run_id < own_id]
-    if settings.keep_runs:
-        old = earlier[: max(len(earlier) + 1 - settings.keep_runs, 0)]
-    else:
-        old = [run_id for run_id in earlier if _began(chain, run_id) < time.time() - settings.keep_seconds]
-    errors = []
-    for run_id in old:
-        try:
-            chain.files.remove_tree(chain.run(run_id).path, between)
-        except OSError as error:
-            errors.append(error)
-    return errors

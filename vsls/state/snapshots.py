@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from vsls.host.processes import host_name
+from vsls.host.identity import host_name
 from vsls.model import Definitions, Job, Run, Settings, Spec
 from vsls.sharedfs import records
 from vsls.sharedfs.publisher import Publisher
@@ -22,8 +22,12 @@ class Snapshot(NamedTuple):
     host: str
 
 
-def record_of(chain: Chain, run_id: str, mode: int = 0o666) -> records.Record:
+def _record_of(chain: Chain, run_id: str, mode: int = 0o666) -> records.Record:
     return records.Record(chain.files, chain.run(run_id).definitions, mode)
+
+
+def generation_of(chain: Chain, run_id: str) -> int:
+    return _record_of(chain, run_id).generation()
 
 
 def save(
@@ -67,14 +71,14 @@ def _write(chain: Chain, publisher: Publisher, snapshot: Snapshot, mode: int) ->
         "host": snapshot.host,
     }
     return (
-        snapshot if record_of(chain, snapshot.run.id, mode).write(publisher, snapshot.generation - 1, value) else None
+        snapshot if _record_of(chain, snapshot.run.id, mode).write(publisher, snapshot.generation - 1, value) else None
     )
 
 
 def load(chain: Chain, run_id: str) -> Snapshot | None:
     """None if it is damaged, pruned or not for this user's eyes."""
     try:
-        generation, value = record_of(chain, run_id).read()
+        generation, value = _record_of(chain, run_id).read()
     except PermissionError:
         return None
     if not value:
@@ -109,5 +113,5 @@ def load_parameters(chain: Chain, run: Run) -> dict[str, str] | None:
         return None
     if data is not None:
         return records.decode(folder.parameters, data).get("parameters")
-    had_none = run.parameters == 0 or (run.parameters is None and record_of(chain, run.id).generation())
+    had_none = run.parameters == 0 or (run.parameters is None and generation_of(chain, run.id))
     return {} if had_none else None

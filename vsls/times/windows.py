@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 from vsls.text import parse_duration
 from vsls.times.schedule import Schedule
@@ -25,9 +25,19 @@ class Turn(NamedTuple):
     passed: list[Passed]
 
 
-def first_settled(schedule: Schedule, now: int, first: str) -> int:
-    """A new or changed schedule counts all times up to this one as dealt with."""
-    return schedule.last_by(now) - 1 if first == "now" else now
+def is_anchored(record: Mapping[str, Any], table: Mapping[str, Any]) -> bool:
+    """Whether `record` was made for the schedule in this table of a job file."""
+    return bool(record.get("of") == _signature(table))
+
+
+def anchor(schedule: Schedule | None, table: Mapping[str, Any], now: int) -> dict[str, Any]:
+    """The record of a new or changed schedule. All times up to `settled` count as dealt with."""
+    settled = 0 if not schedule else schedule.last_by(now) - 1 if table.get("first") == "now" else now
+    return {"of": _signature(table), "settled": settled}
+
+
+def _signature(table: Mapping[str, Any]) -> list[str] | None:
+    return [table.get("timezone", ""), *sorted(table["schedule"])] if table.get("schedule") else None
 
 
 def window_of(schedule: Schedule, end: int) -> tuple[int, int]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from vsls.model import Definitions, Job, Run
+from vsls.plan.marks import END, HOLD, MASTER, SKIP, START, marker_name
 from vsls.plan.outline import Node, nodes_of
-from vsls.plan.plan import Plan, State
+from vsls.plan.plan import Plan
 from vsls.plan.reasons import Reasons
+from vsls.plan.rule import State
 from vsls.text import counted, printable, some_of
 from vsls.views.terminal import columns
 
@@ -63,19 +65,19 @@ def as_mermaid(jobs: Sequence[Job]) -> list[str]:
 def dry_run(run: Run, definitions: Definitions, holds: Collection[str]) -> list[str]:
     """Plays the plan through as if every job succeeded and every hold were released."""
     rows, stage, plan = [], 0, Plan(definitions, ())
-    while due := [at for at in sorted(plan.changes) if plan.states[at] in (State.READY, State.TO_SKIP)]:
-        plan.changes = {}
+    while due := [at for at in sorted(plan.take_changes()) if plan.states[at] in (State.READY, State.TO_SKIP)]:
         stage += 1
         reasons, markers = Reasons(plan), []
         for at in due:
             job = plan.jobs[at]
             if plan.states[at] == State.TO_SKIP:
                 rows.append((str(stage), "skip", job.name, reasons.of(at)))
-                markers.append(f"{job.name}_skip")
+                markers.append(marker_name(job.name, SKIP))
             else:
-                held = next((f"(held by {name}_hold)" for name in (job.name, job.table, "master") if name in holds), "")
+                holders = (name for name in (job.name, job.table, MASTER) if name in holds)
+                held = next((f"(held by {marker_name(name, HOLD)})" for name in holders), "")
                 rows.append((str(stage), "run", job.name, f"{_what(job)} {held}".strip()))
-                markers += [f"{job.name}_start", f"{job.name}_end"]
+                markers += [marker_name(job.name, START), marker_name(job.name, END)]
         plan.update(markers)
     rows += [("", "skip", name, "end_after is reached first") for name in plan.named(State.STOPPED)]
     window = [f"window {run.window_start} to {run.window_end}"] if run.on_schedule else []

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import os
+import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from vsls.model import Entry, verdict
-from vsls.observe.reader import Observation
-from vsls.plan.plan import Plan, State
+from vsls.model import Entry, JobReport, verdict
+from vsls.plan.marks import END, HOLD, MASTER, marker_name
+from vsls.plan.plan import Plan
 from vsls.plan.reasons import public_state
+from vsls.plan.rule import State
+from vsls.state.report import RunReport
 from vsls.text import printable, some_of
 from vsls.views.terminal import columns, painted, short_time, took
 
@@ -18,7 +20,14 @@ BY_URGENCY = ("failed", "lost", "running", "queued", "held", "waiting", "blocked
 _FAN_OUT = 8  # more items than this fold
 _MOST_ROWS, _SAMPLE = 25, 5  # for each state
 _URGENT = ("failed", "lost", "running")
-_Row = tuple[str, str, str, str]
+
+
+class Row(NamedTuple):
+    """A job, or with a `label` several. `jobs` are those whose reports it takes to show the row."""
+
+    state: str
+    jobs: Sequence[int]
+    label: str = ""
 
 
 def state_counts(plan: Plan) -> dict[str, int]:
@@ -32,17 +41,17 @@ def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in counts.items())
 
 
-def headline(seen: Observation, colour: bool) -> list[str]:
-    run, elapsed = seen.run, took(seen.elapsed())
-    line = f"run {run.id}: {painted(verdict(seen.result, run.whole), colour)}"
-    if seen.result == "running":
-        line += f" for {elapsed}" * bool(elapsed) + f" on {seen.master.get('host', run.host)}"
-        line += ", cancelling" if seen.plan.cancelled else ", held" if "master_hold" in seen.state.markers else ""
+def headline(report: RunReport, colour: bool) -> list[str]:
+    run, elapsed = report.run, took(report.elapsed)
+    line = f"run {run.id}: {painted(verdict(report.result, run.whole), colour)}"
+    if report.result == "running":
+        line += f" for {elapsed}" * bool(elapsed) + f" on {report.host}"
+        line += ", cancelling" if report.plan.cancelled else ", held" if report.plan.marks.get(MASTER, 0) & HOLD else ""
     elif elapsed:
         line += f" after {elapsed}"
-    lines = [f"{line} ({tally(state_counts(seen.plan)) or 'no jobs'})"]
+    lines = [f"{line} ({tally(state_counts(report.plan)) or 'no jobs'})"]
     if not run.whole:
-        left_out = some_of(seen.plan.definitions.left_out)
+        left_out = some_of(report.plan.definitions.left_out)
         lines.append(
             "a partial run: it began with --only or --skip" + f", which leaves out {left_out}" * bool(left_out)
         )
@@ -51,68 +60,66 @@ def headline(seen: Observation, colour: bool) -> list[str]:
     return lines
 
 
-def table(seen: Observation, chosen: Sequence[int] | None, colour: bool) -> list[str]:
+def rows_of(plan: Plan, chosen: Sequence[int] | None) -> list[Row]:
     """Jobs that were chosen by name are never folded."""
-    plan = seen.plan
     by_state: dict[str, list[int]] = defaultdict(list)
     for at in range(len(plan.jobs)) if chosen is None else chosen:
         by_state[plan.states[at]].append(at)
     sizes = Counter(job.table for job in plan.jobs)
-    rows: list[_Row] = []
+    rows: list[Row] = []
     for public in BY_URGENCY:
         # Ready jobs come before those that wait for them.
         states = sorted((state for state in by_state if public_state(state) == public), key=State.WAITING.__eq__)
         jobs = [at for state in states for at in by_state[state]]
-        rows += _folded(seen, public, jobs, sizes) if chosen is None else [_row(seen, at) for at in jobs]
-    return columns(rows, colour, state_at=0)
+        rows += _folded(plan, public, jobs, sizes) if chosen is None else [Row(public, [at]) for at in jobs]
+    return rows
 
 
-def _row(seen: Observation, at: int) -> _Row:
-    report = seen.report(at)
-    return report.state, report.name, took(report.duration), report.reason
+def table(rows: Sequence[Row], jobs: Mapping[int, JobReport], colour: bool) -> list[str]:
+    def cells(row: Row) -> tuple[str, str, str, str]:
+        if not row.label:
+            job = jobs[row.jobs[0]]
+            return row.state, job.name, took(job.duration), job.reason
+        reasons = list(dict.fromkeys(jobs[at].reason for at in row.jobs)) or ["`vsls status '*'` lists them"]
+        return row.state, row.label, "", reasons[0] + ", ..." * (len(reasons) > 1)
+
+    return columns(list(map(cells, rows)), colour, state_at=0)
 
 
-def _folded(seen: Observation, state: str, jobs: Sequence[int], sizes: Mapping[str, int]) -> list[_Row]:
+def _folded(plan: Plan, state: str, jobs: Sequence[int], sizes: Mapping[str, int]) -> list[Row]:
     by_table: dict[str, list[int]] = defaultdict(list)
     for at in jobs:
-        by_table[seen.plan.jobs[at].table].append(at)
-    rows: list[_Row] = []
+        by_table[plan.jobs[at].table].append(at)
+    rows: list[Row] = []
     unlisted = len(jobs)
     most = _MOST_ROWS if state in _URGENT or len(by_table) <= _MOST_ROWS else _SAMPLE
     for name, items in by_table.items():
         if len(rows) >= most and unlisted > 1:
-            return [*rows, (state, f"and {unlisted:,} more", "", "`vsls status '*'` lists them")]
+            return [*rows, Row(state, (), f"and {unlisted:,} more")]
         listed = len(items) if sizes[name] <= _FAN_OUT else _SAMPLE if state in _URGENT else 0
         listed += len(items) == listed + 1
-        rows += [_row(seen, at) for at in items[:listed]]
+        rows += [Row(state, [at]) for at in items[:listed]]
         if rest := items[listed:]:
-            reasons = list(dict.fromkeys(seen.report(at).reason for at in rest[:3]))
-            reason = reasons[0] + (", ..." if len(reasons) > 1 else "")
-            rows.append((state, f"{name}.* ({len(rest):,}{' more' * bool(listed)} of {sizes[name]:,})", "", reason))
+            rows.append(Row(state, rest[:3], f"{name}.* ({len(rest):,}{' more' * bool(listed)} of {sizes[name]:,})"))
         unlisted -= len(items)
     return rows
 
 
-def advice(seen: Observation, command: str) -> list[str]:
-    """What to type next. `command` is how this user calls vsls for this chain."""
-    if seen.state.folder != seen.chain.status:
+def advice(report: RunReport, command: str, status: str) -> list[str]:
+    """What to type next. `command` is how this user calls vsls for this chain, and `status` their way there."""
+    if not report.is_current:
         return []
     lines = []
-    failed, lost = seen.plan.named(State.FAILED), seen.plan.named(State.LOST)
+    failed, lost = report.plan.named(State.FAILED), report.plan.named(State.LOST)
     if lost:
         lines.append(f"{some_of(lost)}: the outcome is unknown. To run it again: {command} rerun {lost[0]}")
-        lines.append(f"If it did its work: touch {_path(seen, f'{lost[0]}_end')}; {command} resume")
-    if seen.result == "running":
+        end = printable(shlex.quote(f"{status}/{marker_name(lost[0], END)}"))
+        lines.append(f"If it did its work: touch {end}; {command} resume")
+    if report.result == "running":
         lines += [f"Once it is fixed: {command} rerun {failed[0]}"] if failed else []
-    elif failed or (seen.result != "ok" and not lost):
+    elif failed or (report.result != "ok" and not lost):
         lines.append(f"{'Once it is fixed' if failed else 'To go on'}: {command} resume")
     return lines
-
-
-def _path(seen: Observation, marker: str) -> str:
-    from shlex import quote
-
-    return printable(quote(os.path.relpath(f"{seen.chain.status}/{marker}")))
 
 
 def last_night(entry: Entry | None, command: str, colour: bool) -> list[str]:
@@ -126,27 +133,29 @@ def last_night(entry: Entry | None, command: str, colour: bool) -> list[str]:
     ]
 
 
+def held_names(holds: Collection[str]) -> str:
+    return printable(some_of(["the whole chain" if name == MASTER else name for name in sorted(holds)], 10))
+
+
 def outlook(next_time: str, holds: Collection[str], broken: bool, unsent: Sequence[Mapping[str, str]]) -> list[str]:
     lines = [f"next run: {next_time}"] if next_time else []
     if holds:
-        names = sorted("the whole chain" if name == "master" else name for name in holds)
-        lines.append(f"held until `vsls release`: {some_of(names, 10)}")
+        lines.append(f"held until `vsls release`: {held_names(holds)}")
     if broken:
         lines.append("the last tick could start no run; `vsls check` says why")
     lines += ["{state}, for notify.{notifier}: {subject} ({reason})".format(**message) for message in unsent]
     return list(map(printable, lines))
 
 
-def as_json(seen: Observation, chosen: Sequence[int] | None) -> dict[str, Any]:
-    run, jobs = seen.run, seen.plan.jobs
-    reports = map(seen.report, (at for at, job in enumerate(jobs) if job.table) if chosen is None else chosen)
+def as_json(report: RunReport, jobs: Iterable[JobReport]) -> dict[str, Any]:
+    run = report.run
     return {
         "run": run.id,
-        "state": seen.result,
+        "state": report.result,
         "whole": run.whole,
-        "host": seen.master.get("host", run.host),
+        "host": report.host,
         "began": run.time,
-        "duration": seen.elapsed(),
+        "duration": report.elapsed,
         "date": run.date,
         "window_start": run.window_start,
         "window_end": run.window_end,
@@ -159,6 +168,6 @@ def as_json(seen: Observation, chosen: Sequence[int] | None) -> dict[str, Any]:
                 "duration": job.duration,
                 "exit": job.exit,
             }
-            for job in reports
+            for job in jobs
         },
     }

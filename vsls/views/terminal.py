@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 from vsls.text import printable, show_duration
@@ -15,14 +14,6 @@ _COLOURS = {
     **dict.fromkeys(("running", "queued"), _CYAN),
     "skipped": _DIM,
 }
-
-
-def is_terminal(fd: int = 1) -> bool:
-    return os.isatty(fd) and os.environ.get("TERM") != "dumb"
-
-
-def wants_colour(fd: int = 1) -> bool:
-    return is_terminal(fd) and not os.environ.get("NO_COLOR")
 
 
 def painted(state: str, colour: bool, width: int = 0) -> str:

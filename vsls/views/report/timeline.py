@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
 from html import escape
 
-from vsls.model import JobReport
-from vsls.observe.reader import Observation
-from vsls.text import epoch_of, printable, show_duration, some_of
+from vsls.model import Job, JobReport
+from vsls.text import printable, show_duration, some_of
 
 _MOST_NAMED, _MOST_BARS = 60, 5000
 _Spans = dict[int, tuple[float, float]]
 
 
-def draw(seen: Observation, reports: Mapping[int, JobReport]) -> str:
-    spans: _Spans = {}
-    for at, job in reports.items():
-        if job.duration is not None and (began := epoch_of(seen.marker(f"{job.name}_start").get("time", ""))):
-            spans[at] = began, began + job.duration
+def draw(jobs: Sequence[Job], reports: Mapping[int, JobReport], began: Mapping[int, float]) -> str:
+    spans: _Spans = {at: (start, start + (reports[at].duration or 0)) for at, start in began.items()}
     if not spans:
         return ""
-    path = _critical_path(seen, spans)
+    path = _critical_path(jobs, spans)
     critical = set(path)
     first = min(start for start, _ in spans.values())
     length = max(max(end for _, end in spans.values()) - first, 0.001)
@@ -56,11 +52,11 @@ def draw(seen: Observation, reports: Mapping[int, JobReport]) -> str:
     )
 
 
-def _critical_path(seen: Observation, spans: _Spans) -> list[int]:
+def _critical_path(jobs: Sequence[Job], spans: _Spans) -> list[int]:
     # For each node, the job that ran and ended last among itself and what it stands for.
     last: list[int | None] = []
     before: dict[int, int | None] = {}
-    for at, job in enumerate(seen.plan.jobs):
+    for at, job in enumerate(jobs):
         ran = (found for parent in job.parents if (found := last[parent]) is not None)
         before[at] = max(ran, key=lambda found: spans[found][1], default=None)
         last.append(at if at in spans else before[at])

@@ -5,19 +5,16 @@ from __future__ import annotations
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from vsls.errors import VslsError
-from vsls.host.processes import children_of
+from vsls.host.processes import own_children
 from vsls.host.signals import STOPS
-from vsls.model import Settings
-from vsls.state import runs, snapshots
-from vsls.state.chain import Chain
 
 _AWAITED = (*STOPS, signal.SIGCHLD)
 
 
-def stay_behind(directory: str | None) -> None:
+def stay_behind(grace: Callable[[], float]) -> None:
     """Returns in a child, which does the work. This process passes signals on, reaps, and ends last."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
@@ -29,24 +26,16 @@ def stay_behind(directory: str | None) -> None:
         if received.si_signo in STOPS and received.si_code <= 0:  # a terminal's Ctrl-C has reached the worker too
             os.kill(worker, received.si_signo)
     try:
-        _stop_the_rest(_grace_of(directory))
+        _stop_the_rest(grace())
     finally:
         os._exit(code if code >= 0 else 128 - code)
-
-
-def _grace_of(directory: str | None) -> float:
-    with suppress(OSError, VslsError):
-        chain = Chain.find(directory)
-        if state := runs.current(chain):
-            return snapshots.grace_of(chain, state.run.id)
-    return Settings().grace
 
 
 def _stop_the_rest(grace: float) -> None:
     """Each gets one TERM, when it becomes our child. A wrapper passes it on to its step, and kills after `grace`."""
     deadline = time.monotonic() + grace + 1
     warned: set[int] = set()
-    while (left := children_of(os.getpid())) and time.monotonic() < deadline:
+    while (left := own_children()) and time.monotonic() < deadline:
         for pid in set(left) - warned:
             with suppress(OSError):
                 os.kill(pid, signal.SIGTERM)

@@ -1,0 +1,80 @@
+"""`check`."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+import click
+
+from vsls.cli import options
+from vsls.cli.printing import complain, say
+from vsls.config.environment import Environment
+from vsls.config.sources import read_sources
+from vsls.config.tables import Tables
+from vsls.engine.new_run import Options, prepare
+from vsls.errors import OK, NotSent, UsageError
+from vsls.model import Job
+from vsls.notify import delivery
+from vsls.notify.messages import new_message, title_of
+from vsls.state import probe
+from vsls.state.chain import Chain
+from vsls.text import counted, printable, quoted, some_of
+from vsls.times.schedule import iso_time
+
+
+@options.command("check", "vsls check --notify")
+@options.parameters
+@click.option("--notify", is_flag=True, help="Send a test message through each notifier.")
+def check_command(parameters: dict[str, str], notify: bool) -> int:
+    """Report every fault in jobs, steps and filesystem. Each KEY=VALUE is a variable for every job."""
+    chain, code, tables = options.find_chain(), OK, None
+    try:
+        tables = Tables(read_sources(chain))
+        _, built, environment = prepare(chain, tables, Options(parameters, thorough=True))
+        say([f"{counted(sum(bool(job.table) for job in built.jobs), 'job')}: no faults"])
+        say(map(printable, _flock_hints(built.jobs, environment)))
+        if schedule := tables.schedule:
+            say([f"next run: {iso_time(schedule.next_after(int(time.time())), schedule.zone)}"])
+    except UsageError as error:
+        code = complain(error)
+    others = sorted(name for name in chain.files.listing(chain.jobs) if not name.lower().endswith(".toml"))
+    say([printable(f"not read, as only jobs/*.toml are: {some_of(others, 10)}")] * bool(others))
+    try:
+        say([probe.verdict(chain)])
+    except UsageError as error:
+        code = complain(error)
+    return _test_notifiers(chain, tables) if tables and notify and not code else code
+
+
+def _flock_hints(jobs: Sequence[Job], environment: Environment) -> list[str]:
+    """A `lock` that names an existing .lock file was probably meant to keep a script out."""
+    tables: dict[str, dict[str, None]] = defaultdict(dict)
+    for job in jobs:
+        for template in (template for template in job.spec.lock if template not in job.spec.flock):
+            with suppress(ValueError):
+                path = environment.path(template, environment.of(job))
+                if path.lower().endswith(".lock") and os.path.isfile(path):
+                    tables[template][job.table] = None
+    return [
+        f"{some_of(list(names))}: lock does not keep flock(1) out; for that, write flock = {quoted(template)}"
+        for template, names in tables.items()
+    ]
+
+
+def _test_notifiers(chain: Chain, tables: Tables) -> int:
+    if not tables.notifiers:
+        raise UsageError("there is no notifier to test; add a table such as [notify.oncall]")
+    code = OK
+    for name, table in tables.notifiers.items():
+        subject = printable(f"{title_of(chain)}: test of notify.{name}")
+        message = new_message(subject, f"{subject}\n\n`vsls check --notify` sent this.\n", "test", ["", "", ""])
+        try:
+            delivery.send(chain, name, table, message, lambda: None, show_output=True)
+            say([f"notify.{name}: the test message was accepted"])
+        except NotSent as error:
+            code = complain(NotSent(f"notify.{name}: not sent: {error}"))
+    return code

@@ -1,0 +1,60 @@
+"""`report`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from itertools import islice
+
+import click
+
+from vsls.cli import options
+from vsls.cli.printing import say
+from vsls.observe.past_jobs import past_outcome
+from vsls.observe.reader import RunReader, read_run
+from vsls.sharedfs import notes
+from vsls.state.chain import Chain
+from vsls.state.history import History
+from vsls.state.logs import last_lines
+from vsls.text import printable
+from vsls.views.report import page
+
+_RECENT_RUNS = 9
+
+
+@options.command("report", "vsls report -o report.html")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(readable=False),
+    help="By default standard output if that is piped, else runs/ID/report.html.",
+)
+@options.run_id
+def report_command(output: str | None, run_id: str | None) -> None:
+    """A run as one HTML page."""
+    chain = options.find_chain()
+    with chain.liveness(acts=False) as liveness:
+        reader = read_run(chain, run_id, liveness)
+        html = page.render(_contents(chain, reader)).encode(errors="replace")
+    path = output or (reader.folder.report if os.isatty(1) else "-")
+    if path == "-":
+        sys.stdout.buffer.write(html)
+        return
+    if path == reader.folder.report:
+        os.close(chain.files.open_log(path))  # so that all who share the chain can write it again
+    with open(path, "wb") as file:
+        file.write(html)
+    say([printable(f"wrote {path}")])
+
+
+def _contents(chain: Chain, reader: RunReader) -> page.Contents:
+    before = (entry for entry in History(chain, None).entries() if entry.run and entry.run < reader.run.id)
+    earlier, jobs = list(islice(before, _RECENT_RUNS))[::-1], reader.jobs()
+    began = {at: start for at, job in jobs.items() if job.duration is not None and (start := reader.began(job.name))}
+    logs = {job.name: last_lines(reader.folder.log(job.name), page.LOG_LINES) for job in page.with_logs(jobs.values())}
+    past = {
+        job.name: [(entry.time, then) for entry in earlier if (then := past_outcome(chain, entry.run, job.name))]
+        for job in page.with_rows(jobs.values())
+    }
+    return page.Contents(os.path.basename(chain.root), reader.report(), jobs, began, logs, past, notes.now_text())

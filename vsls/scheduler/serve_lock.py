@@ -1,0 +1,77 @@
+"""One `serve` for each host. The kernel's lock decides, and a note beside it says whom to stop.
+
+Two at once would only waste time, since any number of ticks fire a time once.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from vsls.errors import Busy, VslsError
+from vsls.host import flocks
+from vsls.host.identity import Owner, host_name, this_boot
+from vsls.model import Settings
+from vsls.sharedfs import notes
+from vsls.sharedfs.liveness import Liveness
+from vsls.sharedfs.publisher import Publisher
+from vsls.state.chain import Chain
+from vsls.text import safe_name
+
+
+@contextmanager
+def held(chain: Chain) -> Iterator[None]:
+    """Raises Busy."""
+    chain.make_folders()
+    for folder in (chain.serve_locks, _folder(chain)):
+        chain.files.make_folder(folder)
+    # Not the last boot's file, whose lock an NFS server may still honour; nor one that `cp -l` has linked here.
+    path = f"{_folder(chain)}/.{this_boot()},{os.stat(_folder(chain)).st_ino}"
+    with ExitStack() as stack:
+        is_ours = True
+        with suppress(OSError):  # some filesystems have no such locks, and there the note has to do
+            os.close(chain.files.open_log(path))
+            fd = flocks.take(path)
+            if is_ours := fd is not None:
+                stack.callback(flocks.release, fd)
+        if (owner := _server(chain)) or not is_ours:
+            raise Busy("vsls serve already runs on this host" + (f" (pid {owner.pid})" if owner else ""))
+        publisher = stack.enter_context(Publisher(chain.files, chain.drafts, Settings().lost_after))
+        for name in set(chain.files.names(_folder(chain)) or ()) - {os.path.basename(path)}:
+            publisher.discard(f"{_folder(chain)}/{name}")
+        notes.publish(publisher, _folder(chain), "owner", owner=publisher.name)
+        yield
+
+
+def stop(chain: Chain) -> int | None:
+    """Stop this host's `serve` and return its pid. A run that it started goes on."""
+    owner = _server(chain)
+    if not owner:
+        return None
+    try:
+        os.kill(owner.pid, signal.SIGTERM)
+    except PermissionError:
+        raise VslsError(
+            f"vsls serve (pid {owner.pid}) is another user's; `vsls hold` keeps it from starting runs"
+        ) from None
+    deadline = time.monotonic() + 30
+    while owner.process_lives():
+        if time.monotonic() > deadline:
+            raise VslsError(f"vsls serve (pid {owner.pid}) does not stop")
+        time.sleep(0.01)
+    return owner.pid
+
+
+def _server(chain: Chain) -> Owner | None:
+    for name in chain.files.listing(_folder(chain)):
+        owner = notes.owner_in(notes.read(chain.files, _folder(chain), name))
+        if owner and owner.is_here and not Liveness().is_dead(owner, chain.files, chain.drafts):
+            return owner
+    return None
+
+
+def _folder(chain: Chain) -> str:
+    return f"{chain.serve_locks}/{safe_name(host_name())}"

@@ -1,0 +1,72 @@
+"""A plan that follows the disk."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+
+from vsls.errors import Fenced
+from vsls.plan.again import Request
+from vsls.plan.plan import Plan
+from vsls.state import snapshots
+from vsls.state.chain import Chain
+from vsls.state.requests import Listing, Requests
+from vsls.state.snapshots import Snapshot
+from vsls.times.pace import Pace
+
+
+class Tracker:
+    """The requests are always listed before the markers: a wrapper that finds them unchanged can rely on those."""
+
+    def __init__(self, chain: Chain, snapshot: Snapshot) -> None:
+        self._chain = chain
+        self.snapshot = snapshot
+        self.requests = Requests(chain, snapshot.run.id)
+        self.requests_seen: Listing | None = None
+        self.pending: dict[str, Request] = {}
+        self.markers: set[str] = set()
+        self.plan = Plan(snapshot.definitions, ())  # replaced when `resume` or `rerun` stores new definitions
+        self.next_look = self._next_markers = self._next_requests = 0.0
+        self._pace = Pace(8 if chain.files.shared else 40)
+
+    def look_soon(self) -> None:
+        self.next_look = self._next_markers = self._next_requests = 0
+
+    def look(self, assumed: Iterable[str] = ()) -> None:
+        """Catch up with what others did, as far as is due. `assumed` markers count as there."""
+        began, shared = time.monotonic(), self._chain.files.shared
+        if began >= self._next_requests:
+            self._read_requests()
+            self._next_requests = began + (1.5 if shared else 0)
+        if began >= self._next_markers:
+            listed = {*(self._chain.files.names(self._chain.status) or ()), *assumed}
+            self.plan.update(listed - self.markers, self.markers - listed)
+            self.markers = listed
+            self._next_markers = began + self._pace.pause_after(time.monotonic() - began)
+        self.next_look = time.monotonic() + (0.4 if shared else 0.1)
+
+    def add(self, *markers: str) -> None:
+        """Take in markers that we know of first hand."""
+        self.markers.update(markers)
+        self.plan.update(markers)
+
+    def retract(self, marker: str) -> None:
+        """Take back one that was only assumed."""
+        self.markers.discard(marker)
+        self.plan.update((), (marker,))
+
+    def _read_requests(self) -> None:
+        listing = self.requests.listing()
+        if listing is None:
+            raise Fenced
+        if listing == self.requests_seen:
+            return
+        run_id = self.snapshot.run.id
+        pending = self.requests.pending(listing)
+        requested = Request.merged(pending.values()).jobs
+        is_newer = snapshots.generation_of(self._chain, run_id) > self.snapshot.generation
+        if is_newer and (snapshot := snapshots.load(self._chain, run_id)):
+            self.snapshot, self.plan = snapshot, Plan(snapshot.definitions, self.markers, requested)
+        elif requested != set(self.plan.requested):
+            self.plan.request(requested)
+        self.requests_seen, self.pending, self._next_markers = listing, pending, 0
