@@ -22,7 +22,7 @@ from vsls.plan.graph import Graph
 from vsls.text import quoted, safe_name
 
 _SPEC_KEYS = frozenset(Spec._fields)
-_EXPANDED_KEYS = frozenset({"args", "cwd", "wait_for", "lock", "flock", "slurm", "env", "env_file"})
+_EXPANDED_KEYS = frozenset({"cwd", "wait_for", "lock", "flock", "slurm", "env", "env_file"})
 Items = list[tuple[str, str]]
 
 
@@ -157,7 +157,8 @@ class _Builder:
     def _check(self, name: str, table: Table, positions: range) -> None:
         """Expand what the job will expand, and look at its step."""
         step = table.get("step", "")
-        if not positions or ((not step or step in self.good_steps) and _EXPANDED_KEYS.isdisjoint(table)):
+        is_plain = _is_plain(table)
+        if not positions or (is_plain and (not step or step in self.good_steps)):
             return
         spec = self.graph.jobs[positions[0]].spec
         if not is_this_host(spec.host):
@@ -185,7 +186,7 @@ class _Builder:
                 key = "step"
                 if step and not self._may_be_made(job, variables):
                     step_command(self.environment.root, expand(step, variables), variables)
-                    if "$" not in step and ("/" in step or _EXPANDED_KEYS.isdisjoint(table)):
+                    if "$" not in step and ("/" in step or is_plain):
                         self.good_steps.add(step)
             except ValueError as error:
                 self.faults.add(name, key, f"step {step}: {error}" if key == "step" else str(error))
@@ -213,6 +214,12 @@ class _Builder:
         names = [job.name for job in (*jobs, jobs[0])]
         shown = names if len(names) <= 20 else [*names[:10], "...", *names[-3:]]
         self.faults.add(jobs[0].table, "after", "cycle: " + " -> ".join(shown))
+
+
+def _is_plain(table: Table) -> bool:
+    """Whether nothing but its step can be wrong."""
+    args = table.get("args", ())
+    return _EXPANDED_KEYS.isdisjoint(table) and len(args) <= 10 and not any("$" in arg or "~" in arg for arg in args)
 
 
 def _mentions_item(template: str) -> bool:

@@ -93,12 +93,13 @@ class Supervisor:
 
     def keep_trying(self, action: Callable[..., object], *arguments: object) -> None:
         """For what must not be lost: as long as other hosts would wait for us."""
-        patience = Patience()
+        patience = None
         while True:
             try:
                 action(*arguments)
                 return
             except OSError as error:
+                patience = patience or Patience()
                 if not patience.allows(error.errno, self._owner.lost_after):
                     raise Fenced from error
                 if (

@@ -51,6 +51,8 @@ class Wrapper:
     def take(self, job: Job, assignment: Assignment) -> Reply:
         self.supervisor.begin(job, assignment)
         try:
+            if not assignment.needs:
+                return self._claim_and_run(job, assignment, ())
             with HeldLocks(self._chain, self._folder, self._publisher, self.supervisor) as locks:
                 return locks.take(job, assignment.needs) or self._claim_and_run(job, assignment, locks.inherited)
         finally:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
+from functools import lru_cache
 
 from vsls.host.identity import Owner, host_name
 from vsls.sharedfs.files import Files
@@ -14,18 +16,26 @@ Note = dict[str, str]
 
 def now_text() -> str:
     now = time.time()
-    text = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(now))
-    return f"{text[:19]}.{int(now % 1 * 1000):03}{text[19:22]}:{text[22:]}"
+    return _second_text(int(now)) % (now % 1 * 1000)
 
 
-def lines(**fields: object) -> str:
-    given = [(key, str(value)) for key, value in fields.items() if value is not None]
-    return "".join([f"{key}: {shorten(printable(value), 1000)}\n" for key, value in given])
+@lru_cache(maxsize=1)
+def _second_text(second: int) -> str:
+    text = time.strftime("%Y-%m-%dT%H:%M:%S.%%03d%z", time.localtime(second))
+    return f"{text[:-2]}:{text[-2:]}"
+
+
+def lines(fields: Mapping[str, object]) -> str:
+    text = ""
+    for key, value in fields.items():
+        if value is not None:
+            text += f"{key}: {shorten(printable(str(value)), 1000)}\n"
+    return text
 
 
 def content(publisher: Publisher, **fields: object) -> bytes:
     head = f"time: {now_text()}\nhost: {host_name()}\npid: {publisher.owner.pid}\n"
-    return f"{head}{lines(**fields)}token: {publisher.token()}\n".encode(errors="replace")
+    return f"{head}{lines(fields)}token: {publisher.token()}\n".encode(errors="replace")
 
 
 def publish(publisher: Publisher, folder: str, name: str, /, **fields: object) -> bool:

@@ -59,4 +59,4 @@ def publish_order(
     if not files.exists(path):
         if run:
             draw_on(run)
-        squeeze_in(files, run, path, notes.lines(time=notes.now_text(), reason=reason).encode())
+        squeeze_in(files, run, path, notes.lines({"time": notes.now_text(), "reason": reason}).encode())

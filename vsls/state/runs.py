@@ -169,7 +169,7 @@ def live_jobs(chain: Chain, state: RunState, liveness: Liveness) -> dict[str, di
 
 def note_shutdown(folder: RunFolder, publisher: Publisher, claim: notes.Note, attempts: int) -> None:
     """A wrapper's word that TERM has stopped its job, which may run again."""
-    publisher.publish(folder.stopped(claim), notes.lines(attempts=attempts).encode(), durable=True)
+    publisher.publish(folder.stopped(claim), notes.lines({"attempts": attempts}).encode(), durable=True)
 
 
 def attempts_at_shutdown(chain: Chain, run_id: str, claim: notes.Note) -> int | None:
