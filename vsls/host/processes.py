@@ -23,7 +23,7 @@ def is_at_work(owner: Owner) -> bool:
     """For a job: whether its wrapper still works on it, or its step has outlived the wrapper."""
     if owner.process_lives():
         return owner.tag <= 0 or owner.tag in (tags_of(owner.pid) or [owner.tag])
-    return bool(owner.tag) and any(_is_in_session(process.pid, owner) for process in _parents_since(owner))
+    return bool(owner.tag) and any(_is_in_session(pid, owner) and _began_after(pid, owner) for pid in _pids())
 
 
 def kill_job(owner: Owner, grace: float, meanwhile: Callable[[], object] = lambda: None) -> None:
@@ -43,7 +43,7 @@ def kill_leftovers(owners: Sequence[Owner], grace: float, meanwhile: Callable[[]
     """Kill what these jobs, which are over, have left running on this host."""
     if tagged := [owner for owner in owners if owner.is_here and owner.tag > 0]:
         oldest = min(tagged, key=lambda owner: owner.born)
-        alive = {tag for process in _parents_since(oldest) for tag in tags_of(process.pid)}
+        alive = {tag for pid in _pids() if _began_after(pid, oldest) for tag in tags_of(pid)}
         for owner in tagged:
             if owner.tag in alive and not (owner.process_lives() and is_at_work(owner)):  # else we are a copy
                 kill_job(owner, grace, meanwhile)
@@ -57,29 +57,33 @@ def own_children() -> list[int]:
 
 def _processes_of(owner: Owner, known: Collection[Process]) -> set[Process]:
     """Those in `known` count even if they have lost tag and parent."""
-    parents = _parents_since(owner)
-    found = {
-        process.pid
-        for process in parents
-        if process in known or owner.tag in tags_of(process.pid) or _is_in_session(process.pid, owner)
-    }
+    import psutil
+
+    parents, found = {}, set()
+    for pid in _pids():
+        with suppress(psutil.Error):
+            if _began_after(pid, owner):
+                process = psutil.Process(pid)
+                parents[process] = process.ppid()
+                if process in known or owner.tag in tags_of(pid) or _is_in_session(pid, owner):
+                    found.add(pid)
     while children := {process.pid for process, parent in parents.items() if parent in found} - found:
         found |= children
     return {process for process in parents if process.pid in found}
 
 
-def _parents_since(owner: Owner) -> dict[Process, int]:
-    """The live processes that began after the owner, each with its parent's pid."""
+def _pids() -> list[int]:
     import psutil
 
-    parents = {}
-    for pid in psutil.pids():
-        with suppress(psutil.Error, PermissionError):
-            born = start_tick(pid)
-            if born is not None and born >= owner.born and (pid, born) != (owner.pid, owner.born):
-                process = psutil.Process(pid)
-                parents[process] = process.ppid()
-    return parents
+    return psutil.pids()
+
+
+def _began_after(pid: int, owner: Owner) -> bool:
+    """False for one that has ended."""
+    with suppress(PermissionError):
+        born = start_tick(pid)
+        return born is not None and born >= owner.born and (pid, born) != (owner.pid, owner.born)
+    return False
 
 
 def _is_in_session(pid: int, owner: Owner) -> bool:
