@@ -85,7 +85,7 @@ def test_markers_are_spelled_in_one_place():
 
 
 def test_the_walk_through_a_job_stays_short():
-    walk = DOC.partition("## One job")[2].partition("## The package")[0]
+    walk = DOC.partition("## One job")[2].partition("\n## ")[0]
     files = set(re.findall(r"\(\.\./(vsls/[\w/]+\.py)\)", walk))
     assert len(files) == len(set(re.findall(r"\w+\.py", walk))) <= 8
     assert 500 < sum(len((ROOT / file).read_text().splitlines()) for file in files) <= 1250

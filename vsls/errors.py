@@ -35,8 +35,14 @@ class NotSent(VslsError):
 
 
 class Fenced(VslsError):
+    """This process may publish nothing more."""
+
     def __init__(self) -> None:
         super().__init__("the run was closed, taken over, or moved or removed from under this process, which stops")
+
+
+class LeftToMaster(Fenced):
+    """A wrapper ends without an outcome for its job."""
 
 
 def exit_code_of(result: str) -> int:

@@ -17,7 +17,7 @@ from vsls.engine import launch
 from vsls.engine.listener import Listener
 from vsls.engine.master_lock import MasterLock
 from vsls.engine.new_run import Options, prepare
-from vsls.engine.stored_run import undos_owed
+from vsls.engine.owed_undos import undos_owed
 from vsls.errors import OK, DefinitionError, VslsError
 from vsls.model import Settings
 from vsls.state import runs

@@ -17,26 +17,27 @@ from vsls.engine.loop import Loop
 from vsls.engine.master import Master
 from vsls.engine.master_lock import MasterLock
 from vsls.engine.new_run import Options, prepare
-from vsls.engine.stored_run import load_run, undos_owed
-from vsls.errors import Busy, Cancelled, CannotGoOn
+from vsls.engine.owed_undos import run_that_owes_undos
+from vsls.engine.stored_run import load_run
+from vsls.errors import Cancelled
 from vsls.host.signals import signals
 from vsls.model import Definitions, Run
-from vsls.plan.marks import CANCELS, END, marker_name
+from vsls.plan.marks import CANCELS
 from vsls.state import run_folders, runs
 from vsls.state.chain import Chain
 from vsls.state.history import began_in_time
 from vsls.state.requests import Requests
 from vsls.state.runs import RunState
 from vsls.state.snapshots import Snapshot
-from vsls.text import some_of
 
-# What only the master submits to, besides its own wrappers.
-_BATCH_SYSTEMS: Sequence[Callable[[LiveRun], Executor]] = (SlurmExecutor,)
+# The executors that only the master has, besides the one for its own host.
+_CLUSTERS: Sequence[Callable[[LiveRun], Executor]] = (SlurmExecutor,)
 
 
 def start(chain: Chain, tables: Tables, options: Options, listener: Listener) -> str:
+    """`tables` are the job files as read."""
     if tables.faults:
-        prepare(chain, tables, options)  # raises, with the faults that only building shows
+        prepare(chain, tables, options)  # this raises them, together with any that it finds itself
     with MasterLock(chain, tables.settings.lost_after) as lock:
         lock.take()
         return start_as_master(lock, tables, options, listener)
@@ -45,6 +46,7 @@ def start(chain: Chain, tables: Tables, options: Options, listener: Listener) ->
 def start_as_master(
     lock: MasterLock, tables: Tables, options: Options, listener: Listener, window: Window | None = None
 ) -> str:
+    """`window` is the stretch of time that a scheduled run is for."""
     run, built, environment = prepare(lock.chain, tables, options, window)
     lock.alerts.use(tables)
     signals()
@@ -58,7 +60,7 @@ def start_as_master(
 
 
 def carry_on(lock: MasterLock, state: RunState, listener: Listener) -> str:
-    """For a run whose master died. Clears nothing."""
+    """What `tick` does with a run whose master died. Clears nothing."""
     signals()
     snapshot, environment = load_run(lock.chain, state, lock)
     run_folders.open_folders(lock.chain, lock.publisher, state.run)
@@ -67,7 +69,7 @@ def carry_on(lock: MasterLock, state: RunState, listener: Listener) -> str:
 
 
 def reopen(lock: MasterLock, state: RunState, listener: Listener, how: str) -> str:
-    """For a run that may have ended, and in which jobs were asked for again."""
+    """What `resume` and `rerun` do once they have asked for jobs again. The run may have ended."""
     snapshot, environment = load_run(lock.chain, state)
     lifecycle.reopen(lock, state)
     if how:
@@ -84,7 +86,7 @@ def _lead(lock: MasterLock, snapshot: Snapshot, environment: Environment, listen
 
 
 def run_to_end(master: Master, live: LiveRun, local: LocalExecutor) -> str:
-    executors = [local, *(make(live) for make in _BATCH_SYSTEMS)]
+    executors = [local, *(make(live) for make in _CLUSTERS)]
     try:
         Loop(live, executors, master).run(master.is_finished, master.on_signal)
     finally:
@@ -107,22 +109,11 @@ def conclude(lock: MasterLock, run: Run, result: str, listener: Listener) -> str
 
 
 def _undo_for_last(lock: MasterLock, stand_in: Definitions, listener: Listener) -> bool:
-    """If the last run's master died between a job and its undo, end that run as a cancel would. False if not."""
-    state = runs.unfinished(lock.chain)
-    undos, held = undos_owed(lock.chain, state, stand_in) if state else ([], [])
-    if not state or not undos:
+    """If the last run still owes a job that `undoes` another, end that run as a cancel would. False if not."""
+    owing = run_that_owes_undos(lock, stand_in, listener)
+    if not owing:
         return False
-    lifecycle.refuse_if_jobs_live(lock, state)
-    owes = f"run {state.run.id} was interrupted before {some_of(undos)}"
-    if held:
-        raise Busy(f"{owes}, which has to run first; held until `vsls release`: {some_of(held)}")
-    try:
-        snapshot, environment = load_run(lock.chain, state, lock)
-    except CannotGoOn:
-        remedy = f"do its work yourself, and touch status/{marker_name(undos[0], END)}"
-        raise Busy(f"{owes}, which can't run, as runs/{state.run.id} is gone or damaged; {remedy}") from None
-    listener.notice(f"{owes}, which runs first")
-    run_folders.open_folders(lock.chain, lock.publisher, state.run)
+    state, snapshot, environment = owing
     _lead(lock, snapshot, environment, listener, "interrupted" if CANCELS.isdisjoint(state.markers) else "cancelled")
     if signals().stops:
         raise Cancelled("stopped before the new run began")

@@ -36,11 +36,11 @@ class LiveRun:
         self.chain, self.run, self.environment = chain, snapshot.run, environment
         self.folder = chain.run(snapshot.run.id)
         self.publisher, self.listener = publisher, listener
-        self.tracker = Tracker(chain, snapshot)
+        self.tracker = Tracker(chain, snapshot)  # has the markers and requests as last seen, and updates the plan
         self.liveness = chain.liveness()
         # The jobs that our wrappers have, each with the requests that we had seen when we gave it away.
         self.handed_out: dict[str, Listing | None] = {}
-        self.outdated = Request(())  # no job starts until the master has asked for these again
+        self.outdated = Request(())  # jobs that ran too early; none starts until the master has asked for these again
         self._followed: tuple[Plan | None, object] = None, None
         self._is_stop_announced = False
         self._told: set[str] = set()
@@ -70,6 +70,7 @@ class LiveRun:
         self.tracker.look_soon()
 
     def take_changes(self) -> Changes | None:
+        """The jobs whose state has changed since the last call."""
         if self.plan.stopping != self._is_stop_announced:
             if self.plan.stopping:
                 # Before any `always` job goes: a job claimed elsewhere must either show or withdraw.

@@ -49,13 +49,14 @@ class Loop:
             gc.unfreeze()
 
     def _look(self) -> None:
-        """For what users and other hosts do. Our own wrappers report at once, through a pipe."""
+        """Find out what users and other hosts have done. Our own wrappers need no look: they answer by pipe."""
         live, master, suspected = self._live, self._master, self._live.outdated
         live.look()
         if master:
             master.watch_the_clock()
         self._decide()
-        # One listing may show a job's markers and miss its parent's, which came first. The next can't.
+        # A job that ran before a parent that is yet to run is outdated, and runs again. That takes two looks to be
+        # sure of, as one listing may show a job's markers and miss its parent's.
         if suspected.jobs and live.find_outdated() == suspected and master:
             master.ask_again(suspected)
             self._decide()
@@ -67,7 +68,7 @@ class Loop:
         live.listener.progress(live.plan)
 
     def _decide(self) -> bool:
-        """Act on the jobs whose state has changed. False if there were none."""
+        """Decide what follows from the states that the plan has changed. False if there were none."""
         has_acted = False
         while changes := self._live.take_changes():
             has_acted = True

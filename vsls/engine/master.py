@@ -48,7 +48,8 @@ class Master:
             self.cancel(f"{MASTER_END} or {MASTER_KILL}")
         if deaths := self._claims.deaths(everywhere=True):
             self.settle_dead(deaths)
-        self._claims.forget(clearing.apply_requests(self._live, self._alerts))
+        cleared = clearing.apply_requests(self._live, self._alerts)
+        self._claims.forget(cleared)
         self._alerts.send_if_due()
 
     def settle_dead(self, deaths: Sequence[Death]) -> None:
@@ -74,7 +75,7 @@ class Master:
             self._live.listener.notice("cancelled: running jobs finish; Ctrl-C again kills them")
 
     def watch_the_clock(self) -> None:
-        """Before anything that needs space on the disk."""
+        """It comes first after a look, so that a full disk, which stops the rest, does not stop this."""
         live, settings, spent = self._live, self._live.settings, time.monotonic() - self._began
         if settings.timeout and spent > settings.timeout and not live.plan.cancelled:
             self.cancel("timeout")
@@ -119,6 +120,7 @@ class Master:
             return reason if reason in ("timeout", "interrupted") else "cancelled"
         if any(state in plan.states for state in FAILURES):
             return "failed"
+        # A `rerun` in a cancelled run starts no other job, so the run stays cancelled.
         return "cancelled" if plan.definitions.only_asked and State.STOPPED in plan.states else "ok"
 
 

@@ -8,12 +8,8 @@ from vsls.config.sources import read_sources
 from vsls.config.tables import Tables
 from vsls.engine.master_lock import MasterLock
 from vsls.errors import CannotGoOn, VslsError
-from vsls.model import Definitions, Run
-from vsls.plan import again
-from vsls.plan.marks import MASTER_CANCEL, MASTER_HOLD
-from vsls.plan.plan import Plan
-from vsls.plan.rule import State
-from vsls.state import markers, run_folders, snapshots
+from vsls.model import Run
+from vsls.state import run_folders, snapshots
 from vsls.state.chain import Chain
 from vsls.state.runs import RunState
 from vsls.state.snapshots import Snapshot
@@ -45,17 +41,6 @@ def refuse_if_partial(chain: Chain, run: Run) -> None:
     """For a run whose snapshot can't be read."""
     if not run.whole:
         raise CannotGoOn(_gone(chain.run(run.id).definitions, "which jobs it left out"))
-
-
-def undos_owed(chain: Chain, state: RunState, stand_in: Definitions) -> tuple[list[str], list[str]]:
-    """The undo jobs that an interrupted run has yet to start, and the jobs that a hold would keep its end waiting for.
-
-    `stand_in` serves if the run's own definitions are gone.
-    """
-    snapshot = snapshots.load(chain, state.run.id)
-    plan = Plan(snapshot.definitions if snapshot else Definitions(stand_in.jobs), [*state.markers, MASTER_CANCEL])
-    undos = again.undos_to_start(plan, markers.by_hand_test(chain))
-    return undos, undos if MASTER_HOLD in state.markers else plan.named(State.HELD)
 
 
 def _gone(path: str, what: str) -> str:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from vsls.engine.assignment import Assignment
 from vsls.engine.output import Output
 from vsls.engine.patience import Patience
-from vsls.errors import Fenced
+from vsls.errors import LeftToMaster
 from vsls.host.processes import kill_job
 from vsls.host.tags import set_tag
 from vsls.model import Job
@@ -38,7 +38,7 @@ class Supervisor:
 
     def begin(self, job: Job, assignment: Assignment) -> None:
         if signal.sigtimedwait(_TERM, 0):
-            raise Fenced
+            raise LeftToMaster
         self._job, self._assignment = job, assignment
         self._serial += 1
         self.tag = set_tag(self._serial)
@@ -101,7 +101,7 @@ class Supervisor:
             except OSError as error:
                 patience = patience or Patience()
                 if not patience.allows(error.errno, self._owner.lost_after):
-                    raise Fenced from error
+                    raise LeftToMaster from error
                 if (
                     error.errno in NO_SPACE
                     and (self.is_cancelled() or self.is_killed())

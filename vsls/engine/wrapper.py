@@ -19,7 +19,7 @@ from vsls.engine.output import Output
 from vsls.engine.spawner import TERMINATED, NoProcess, Outcome, Spawner
 from vsls.engine.step import Step
 from vsls.engine.supervisor import Supervisor
-from vsls.errors import Fenced, VslsError, explain
+from vsls.errors import Fenced, LeftToMaster, VslsError, explain
 from vsls.host.signals import log_traceback
 from vsls.model import Job, Run
 from vsls.plan.marks import CANCELS, END, FAIL, HOLD, KILL, MASTER_HOLD, SKIP, START, marker_name
@@ -42,6 +42,7 @@ class Wrapper:
         self._requests = Requests(chain, run.id)
         self._output = Output(chain.files, self._folder)
         self._status = os.open(chain.status, os.O_RDONLY | os.O_DIRECTORY)
+        # While a step runs, this shows other hosts that we live, and watches for a kill.
         self.supervisor = Supervisor(chain, self._folder, self._status, self._publisher, self._output)
 
     def close(self) -> None:
@@ -87,7 +88,7 @@ class Wrapper:
         return self._publish_outcome(job, outcome, time.monotonic() - began)
 
     def _may_start(self, job: Job, assignment: Assignment) -> bool:
-        """Commands change the requests folder. A user with `touch` does not, so those markers are looked for."""
+        """Every command changes the requests folder, which no cache can hide. `touch` makes only a marker."""
         obstacles = [MASTER_HOLD, *[marker_name(job.name, kind) for kind in (HOLD, KILL, END, SKIP, FAIL)]]
         if job.item is not None:
             obstacles.append(marker_name(job.table, HOLD))
@@ -110,11 +111,11 @@ class Wrapper:
     def _leave_to_master(self, job: Job, attempts: int, claim: bytes) -> None:
         """After TERM: end without an outcome if the job may yet run again, or if Slurm knows better why."""
         if self._slurm_job:
-            raise Fenced
+            raise LeftToMaster
         if attempts <= job.spec.retries or job.spec.rerun_lost:
             with suppress(OSError):  # then it counts as lost
                 runs.note_shutdown(self._folder, self._publisher, notes.parse(claim), attempts)
-            raise Fenced
+            raise LeftToMaster
 
 
 def reply_to(error: Exception, job: str, chain: Chain, run: Run) -> Reply:

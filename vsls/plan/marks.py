@@ -28,7 +28,7 @@ MASTER = "master"  # stands for the whole run
 MASTER_START, MASTER_END, MASTER_FAIL, MASTER_HOLD, MASTER_KILL, MASTER_CANCEL = (
     marker_name(MASTER, kind) for kind in (START, END, FAIL, HOLD, KILL, CANCEL)
 )
-CANCELS = frozenset({MASTER_CANCEL, MASTER_KILL, MASTER_END})
+CANCELS = frozenset({MASTER_CANCEL, MASTER_KILL, MASTER_END})  # each of these cancels the run
 
 
 def job_and_kind(marker: str) -> tuple[str, int]:

@@ -34,7 +34,7 @@ class State:
     TO_SKIP = "to skip"
     TO_FAIL = "to fail"
     TO_RECALL = "to recall"  # from a batch system's queue
-    BUNDLE = "bundle"  # not a job: see Job
+    BUNDLE = "bundle"  # no job, but a node that stands for several, such as all items of an `each`
 
 
 OUTCOME_MARKERS = {State.DONE: END, State.SKIPPED: SKIP, State.FAILED: FAIL, State.LOST: LOST}
@@ -48,11 +48,13 @@ class Facts(Protocol):
 
     marks: dict[str, int]
     requested: Collection[str]  # these wait to be run again
-    left_out: frozenset[str]
+    left_out: frozenset[str]  # by --only or --skip
 
-    def is_stopped(self, job: Job, upstream: int) -> bool: ...
+    def is_stopped(self, job: Job, upstream: int) -> bool:
+        """By a cancel, or because `end_after` is reached."""
 
-    def has_to_undo(self, job: Job) -> bool: ...
+    def has_to_undo(self, job: Job) -> bool:
+        """Whether the job that this one `undoes` has started."""
 
 
 def decide(job: Job, upstream: int, is_rescue: bool, facts: Facts) -> tuple[str, int]:
@@ -63,7 +65,7 @@ def decide(job: Job, upstream: int, is_rescue: bool, facts: Facts) -> tuple[str,
     if job.name in facts.requested:
         return State.WAITING, upstream | PENDING
     if marks & END:
-        # Done by hand frees the children at once. A job that ran still relays a rerun above it.
+        # A touched `_end` frees the children at once. After a real run they still wait if a job above is run again.
         return State.DONE, upstream if marks & START else 0
     if marks & SKIP:
         return State.SKIPPED, upstream

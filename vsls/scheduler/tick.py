@@ -17,7 +17,7 @@ from vsls.engine import launch, lifecycle
 from vsls.engine.listener import Listener
 from vsls.engine.master_lock import MasterLock
 from vsls.engine.new_run import Options
-from vsls.engine.stored_run import undos_owed
+from vsls.engine.owed_undos import undos_owed
 from vsls.errors import Busy, CannotGoOn, DefinitionError
 from vsls.model import Definitions, Entry
 from vsls.notify.messages import next_due

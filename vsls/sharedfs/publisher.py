@@ -1,8 +1,8 @@
 """Publishing a file so that it appears whole and has one author.
 
 A process writes the file as a draft in a folder of its own, and hard-links it into place: of several who link one
-name, only the first succeeds. It removes a file by renaming it into that folder. So if others take the folder away,
-which is called fencing, it can do neither. Nobody makes their folder a second time.
+name, only the first succeeds. It removes a file by renaming it into that folder. Whoever gives it up for dead, or
+closes its run, takes the folder away: it is then fenced, and can do neither. Nobody makes their folder a second time.
 """
 
 from __future__ import annotations
@@ -138,4 +138,4 @@ class Publisher:
             if self.files.exists(source):
                 if not self.files.shared:
                     raise
-                os.rename(source, destination)  # the listing has cured what was stale
+                os.rename(source, destination)  # `exists` has made the client forget what was stale

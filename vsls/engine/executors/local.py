@@ -37,8 +37,8 @@ class LocalExecutor:
     def submit(self) -> None:
         slots = self._usable_slots()
         while self._batches.at_work() < slots and (admitted := self.admission.next()):
-            job, places = admitted
-            self._batches.give(job, Assignment.of(job, self._live.tracker, places), slots)
+            job, locks = admitted
+            self._batches.give(job, Assignment.of(job, self._live.tracker, locks), slots)
 
     def poll(self) -> Sequence[Death]:
         self._unheard += self._batches.replies()
@@ -47,6 +47,7 @@ class LocalExecutor:
         return ()  # a step may outlive its wrapper, so claims.py judges those
 
     def cancel(self) -> None:
+        """Wake the wrappers whose job has a kill marker. They do the killing."""
         marks = self._live.plan.marks
         for name in self._live.handed_out:
             if (marks[name] | marks.get(MASTER, 0)) & KILL:
@@ -54,7 +55,7 @@ class LocalExecutor:
 
     def make_room(self, number: int | None) -> None:
         if number in NO_SPACE and self._live.plan.cancelled:
-            reserve.draw_on(self._live.folder)
+            reserve.draw_on(self._live.folder)  # frees space that was set aside for stopping
         if number in NO_PROCESS:
             self._batches.pool.retire_idle()
             self._limit, self._limit_until = max(self._batches.at_work() - 1, 1), time.monotonic() + 5
