@@ -15,7 +15,7 @@ JOBS = '[a] | [end] | after = "a" | each = ["x", "y"] | [cleanup] | after = "a"'
 
 def test_help_fits_a_screen_and_each_command_has_an_example(either):
     overview = either.run("--help")
-    assert overview == either.run("help") == either.run("-h") == either.run(code=2)
+    assert overview == either.run("help") == either.run("help", "-h") == either.run("-h") == either.run(code=2)
     assert len(overview.splitlines()) <= 23
     assert max(map(len, overview.splitlines())) <= 80
     assert re.findall(r"(?m)^  (\w+) ", overview)[:3] == ["start", "cancel", "status"]
@@ -33,7 +33,9 @@ def test_wrong_usage_names_the_cause_and_does_nothing(either):
         "done a": "touch status/a_end",
         "start --dry": "--dry",
         "start --\x1b[2J": "\\x1b[2J",
-        "start --slots 0": "--slots",
+        "start --slots 0": "--slots: expected a whole number from 1 to 4,096",
+        "next --count x": "--count: expected a whole number",
+        "report -o --help": "needs a file's name",
         "start --only": "--only",
         "start a": "KEY=VALUE",
         "rerun": "JOB",
@@ -50,7 +52,11 @@ def test_options_and_arguments_come_in_any_order(either, make_chain):
     elsewhere = make_chain("elsewhere")
     elsewhere.program = either.program
     either.define("[a] | run = 'echo $A$B' | [b] | NOTE")
-    for words in ("-C ../chain start A=1 --only a B=-2", "start --only=a -C../chain -- A=1 B=-2"):
+    for words in (
+        "-C ../chain start A=1 --only a B=-2",
+        "start --only=a -C../chain -- A=1 B=-2",
+        "-C=../chain start --skip b A=1 B=-2",
+    ):
         elsewhere.run(*words.split())
         assert (either.log("a"), either.begun()) == ("1-2\n", [])
 

@@ -51,7 +51,7 @@ def test_a_job_and_a_script_exclude_each_other_and_the_file_stays_as_it_is(chain
     chain.began("a")
     assert not is_free(chain)
     chain.open()
-    master.ends()
+    assert "a waits for flock db.lock" in master.ends()
     assert is_free(chain)
     assert (chain.lines("db.lock"), os.stat(chain / "db.lock").st_ctime_ns) == (["4711"], before.st_ctime_ns)
 
@@ -136,6 +136,7 @@ def test_a_job_by_itself_waits_too(chain, script):
 def test_a_missing_folder_fails_the_job_and_an_unset_variable_is_a_fault(chain):
     chain.define('[a] | NOTE | flock = "no/db.lock" | [b] | NOTE').run("start", code=1)
     assert (chain.reason("a"), chain.begun()) == ("flock no/db.lock: No such file or directory", ["b"])
+    assert "a: flock no/db.lock would fail here and now: its folder does not exist" in chain.run("check")
     assert "NOT_SET" in chain.define('[a] | flock = "$NOT_SET"').run("check", code=2)
 
 

@@ -51,18 +51,27 @@ def check_command(parameters: dict[str, str], notify: bool) -> int:
 
 
 def _flock_hints(jobs: Sequence[Job], environment: Environment) -> list[str]:
-    """A `lock` that names an existing .lock file was probably meant to keep a script out."""
+    """They are no faults: a file may be made by an earlier job, or be another host's."""
     tables: dict[str, dict[str, None]] = defaultdict(dict)
     for job in jobs:
-        for template in (template for template in job.spec.lock if template not in job.spec.flock):
+        for template in {*job.spec.lock, *job.spec.flock}:
             with suppress(ValueError):
                 path = environment.path(template, environment.of(job))
-                if path.lower().endswith(".lock") and os.path.isfile(path):
-                    tables[template][job.table] = None
-    return [
-        f"{some_of(list(names))}: lock does not keep flock(1) out; for that, write flock = {quoted(template)}"
-        for template, names in tables.items()
-    ]
+                if template in job.spec.flock:
+                    if obstacle := _obstacle_to_locking(path):
+                        tables[f"flock {template} would fail here and now: {obstacle}"][job.table] = None
+                elif path.lower().endswith(".lock") and os.path.isfile(path):
+                    hint = f"lock does not keep flock(1) out; for that, write flock = {quoted(template)}"
+                    tables[hint][job.table] = None
+    return [f"{some_of(list(names))}: {hint}" for hint, names in tables.items()]
+
+
+def _obstacle_to_locking(path: str) -> str:
+    if os.path.exists(path):
+        return "" if os.access(path, os.R_OK) else "you may not read it"
+    if not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
+        return "its folder does not exist"
+    return "" if os.access(folder, os.W_OK | os.X_OK) else "you may not make it"
 
 
 def _test_notifiers(chain: Chain, tables: Tables) -> int:

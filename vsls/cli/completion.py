@@ -21,9 +21,9 @@ _ZSH_FIRST = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit;
 
 
 @options.command("completion", 'eval "$(vsls completion bash)"')
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]), default="bash")
+@click.argument("shell", metavar="[SHELL]", type=click.Choice(["bash", "zsh", "fish"]), default="bash")
 def completion_command(shell: str) -> None:
-    """Print the code that completes commands and job names. The default is bash."""
+    """Print the code that completes commands and job names. SHELL is bash (the default), zsh or fish."""
     group, writer = click.get_current_context().find_root().command, get_completion_class(shell)
     assert writer, "click knows these shells"
     say([_ZSH_FIRST] * (shell == "zsh"))

@@ -17,10 +17,10 @@ from vsls.plan.rule import State
 
 @options.command("join", "ssh node2 vsls -C /shared/nightly join")
 @options.slots
-def join_command(slots: int | None) -> int:
+def join_command(slots: int) -> int:
     """Let this host take jobs of the live run."""
     chain = options.find_chain()
-    return lead(chain, lambda listener: join(chain, listener, slots or 0))
+    return lead(chain, lambda listener: join(chain, listener, slots))
 
 
 @options.command("job", "vsls job load")

@@ -63,7 +63,7 @@ class _LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] == "help" and not ctx.resilient_parsing:
-            if not args[1:]:
+            if args[1:2] in ([], ["help"], ["-h"], ["--help"]):
                 say([_OVERVIEW])
                 ctx.exit()
             args = [args[1], "--help"]
@@ -107,14 +107,15 @@ def _call(words: list[str]) -> int:
     """Not by click's `main`, whose exit codes for Ctrl-C and a closed pipe are not ours."""
     if instruction := os.environ.get(COMPLETE):
         return int(import_module("vsls.cli.completion").answer(vsls, instruction))
+    words = [word[:2] + word[3:] if word.startswith(("-C=", "-o=")) else word for word in words]  # click keeps the =
     try:
         with vsls.make_context("vsls", words) as context:
             return vsls.invoke(context) or OK
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "vsls"
-        raise UsageError(f"{error.format_message()}\n`{command} --help` says how to call it") from None
+        hint = f"\n`{error.ctx.command_path} --help` says how to call it" if error.ctx else ""
+        raise UsageError(error.format_message() + hint) from None
 
 
 def _no_such_command(name: str, *words: str) -> str:

@@ -95,6 +95,19 @@ def _parameters(context: click.Context, _: click.Parameter, words: Sequence[str]
     return found
 
 
+def count_up_to(most: int) -> Callable[[click.Context, click.Parameter, str | None], int]:
+    """A callback, which gives 0 for an option that is left out."""
+
+    def read(context: click.Context, option: click.Parameter, text: str | None) -> int:
+        if text is None or context.resilient_parsing:
+            return 0
+        if not (text.isascii() and text.isdigit() and 0 < int(text[:9]) <= most):
+            raise UsageError(f"{option.opts[0]}: expected a whole number from 1 to {most:,}, not {quoted(text)}")
+        return int(text)
+
+    return read
+
+
 FOLDER = click.Path(file_okay=False, readable=False)
 parameters = click.argument("parameters", nargs=-1, metavar="[KEY=VALUE]...", callback=_parameters)
 detach = click.option(
@@ -105,7 +118,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 run_id = click.option(
     "--run", "run_id", metavar="ID", shell_complete=_run_ids, help="An earlier run; the beginning of its ID is enough."
 )
-slots = click.option("--slots", metavar="N", type=click.IntRange(1, MOST_SLOTS), help="Jobs at once on this host.")
+slots = click.option("--slots", metavar="N", callback=count_up_to(MOST_SLOTS), help="Jobs at once on this host.")
 
 
 def jobs(required: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

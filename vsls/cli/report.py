@@ -10,13 +10,14 @@ import click
 
 from vsls.cli import options
 from vsls.cli.printing import say
+from vsls.errors import UsageError
 from vsls.observe.past_jobs import past_outcome
 from vsls.observe.reader import RunReader, read_run
 from vsls.sharedfs import notes
 from vsls.state.chain import Chain
 from vsls.state.history import History
 from vsls.state.logs import last_lines
-from vsls.text import printable
+from vsls.text import printable, quoted
 from vsls.views.report import page
 
 _RECENT_RUNS = 9
@@ -33,6 +34,8 @@ _RECENT_RUNS = 9
 @options.run_id
 def report_command(output: str | None, run_id: str | None) -> None:
     """A run as one HTML page."""
+    if output and output.startswith("-") and output != "-":  # click takes the next word, whatever it is
+        raise UsageError(f"-o needs a file's name, not {quoted(output)}")
     chain = options.find_chain()
     with chain.liveness(acts=False) as liveness:
         reader = read_run(chain, run_id, liveness)

@@ -78,7 +78,7 @@ def backfill_command(first: str, last: str, parameters: dict[str, str], dry_run:
 
 @options.command("next", "vsls next 'weekly mon,thu 06:00' --count 3")
 @click.argument("text", metavar="[SCHEDULE]", required=False)
-@click.option("--count", metavar="N", type=click.IntRange(1, 1_000_000), default=5, help="How many (5).")
+@click.option("--count", metavar="N", callback=options.count_up_to(1_000_000), default="5", help="How many (5).")
 @click.option("--after", metavar="TIME", help="An ISO 8601 time; by default now.")
 @click.option("--timezone", metavar="ZONE", default="", help="Such as Europe/Berlin.")
 def next_command(text: str | None, count: int, after: str | None, timezone: str) -> None:

@@ -42,9 +42,9 @@ from vsls.views import graph
 )
 @options.slots
 @click.option("--date", metavar="D", default="", help="Run for this date's window, as in 2030-01-31.")
-def start_command(detach: bool, dry_run: bool, slots: int | None, **given: Any) -> int:
+def start_command(detach: bool, dry_run: bool, **given: Any) -> int:
     """Run the chain. Each KEY=VALUE is a variable for every job."""
-    chain, wishes = options.find_chain(), Options(**given, slots=slots or 0)
+    chain, wishes = options.find_chain(), Options(**given)
     if dry_run:
         _show_plan(chain, wishes)
         return OK

@@ -46,6 +46,8 @@ class LockWaits:
             self._freed[need.folder] = need
             if need.folder == found_taken:
                 self._contended[need.folder] = need
+                if need.has_outsider(self._live.chain):
+                    self._live.listener.notice(f"{name} waits for {need.label}, which is held outside this run")
 
     def next_freed(self, is_ready: Callable[[Job], bool]) -> Job | None:
         for need in list(self._freed.values()):
