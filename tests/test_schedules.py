@@ -280,3 +280,17 @@ def test_of_racing_serves_one_stays_and_a_killed_one_is_no_obstacle(chain):
     kill(serving(chain))
     assert "no vsls serve" in chain.run("serve", "--stop")
     chain.run("serve", "-d")
+
+
+def test_serve_follows_a_link_there_and_back_and_leaves_each_place_free(chain, make_chain):
+    other = make_chain("other").define("[a]")
+    link = chain.define("[a]").scratch / "current"
+    link.symlink_to(chain.root)
+    server = chain.spawn("-C", link, "serve")
+    for times, (here, there) in enumerate([(chain, other), (other, chain), (chain, other)], 1):
+        until(lambda times=times: server.text.count("serving on") == times or server.poll())
+        assert "no vsls serve" in there.run("serve", "--stop")
+        assert "already runs" in here.run("serve", code=4)
+        link.with_name("next").symlink_to(there.root)
+        link.with_name("next").replace(link)
+    assert server.poll() is None

@@ -1,5 +1,6 @@
 """Run inside the slurm lab."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -148,6 +149,27 @@ def test_a_killed_master_costs_no_queued_job(chain):
     chain.open()
     successor.ends()
     assert chain.begun() == ["a", "b"]
+
+
+def test_a_job_that_is_held_and_released_while_scancel_runs_is_submitted_again(chain):
+    hold = chain / "status/b_hold"
+    shadow(chain, "scancel", f'if [ -e {hold} ]; then rm {hold}; else touch {hold}; fi; exec $real "$@"')
+    chain.define(f"[a] | NOTE | {PENDING} | [b] | NOTE | {PENDING}").run("start", "-d")
+    first = until(lambda: len(ids := queue()) == 2 and set(ids))
+    chain.run("hold", "a")
+    until(lambda: set(queue()) - first or "b_fail" in chain.markers())
+    assert chain.states() == {"a": "held", "b": "queued"}
+
+
+def test_jobs_on_slurm_and_here_share_a_flock_with_a_script(chain):
+    chain.define('[a] | NOTE | each = "1..2" | flock = "db.lock" | slurm = true | [b] | NOTE | flock = "db.lock"')
+    with open(chain / "db.lock", "w") as script:
+        fcntl.flock(script, fcntl.LOCK_EX)
+        master = chain.spawn("start")
+        until(lambda: "b waits for flock" in master.text and queue("--states=RUNNING"))
+        assert not chain.begun()
+    master.ends()
+    assert (len(chain.begun()), most_at_once(chain.lines())) == (3, 1)
 
 
 def test_a_master_that_died_before_sbatch_leaves_a_job_that_is_submitted_again(chain):

@@ -22,9 +22,9 @@ PAIR = '[far] | GATE | host = "host-b" | [near] | GATE | host = "host-a" | [last
 def both_running(a, b, text=PAIR, settings=SOON, **rig):
     master = a.define(settings + text).spawn("start", **rig)
     b.shows("master_start")
-    guest = b.spawn("join")
+    joined = b.spawn("join")
     a.began("far", "near")
-    return master, guest
+    return master, joined
 
 
 def test_check_says_that_it_is_safe(hosts):
@@ -49,9 +49,9 @@ def test_hundreds_of_shared_jobs_each_run_once_with_clocks_an_hour_apart(hosts):
     many = (
         ' | [one] | NOTE | each = "1..100" | after = "last" | [two] | NOTE | each = "1..100" | after = "one.$VSLS_ITEM"'
     )
-    master, guest = both_running(a, b, PAIR + many, "[master] | slots = 3 | ")
+    master, joined = both_running(a, b, PAIR + many, "[master] | slots = 3 | ")
     a.open()
-    master.ends(), guest.ends()
+    master.ends(), joined.ends()
     ledger = a.lines()
     assert len(a.begun()) == len(set(a.begun())) == 203
     assert all(ledger.index(f"end one.{item}") < ledger.index(f"begin two.{item}") for item in range(1, 101))
@@ -67,9 +67,9 @@ def test_locks_and_parallel_hold_across_hosts(hosts, key, most):
         f' | [on-{host}] | NOTE | each = "1..6" | after = "last" | host = "*-{host}" | {key}' for host in "ab"
     )
     shared = f' | [any] | NOTE | each = "1..16" | after = "last" | {key}'
-    master, guest = both_running(a, b, PAIR + (tables if most == 1 else shared), "")
+    master, joined = both_running(a, b, PAIR + (tables if most == 1 else shared), "")
     a.open()
-    master.ends(), guest.ends()
+    master.ends(), joined.ends()
     assert most_at_once(a.lines()[6:]) <= most
     assert len(a.begun()) == len(set(a.begun()))
 
@@ -161,13 +161,13 @@ def test_status_works_for_a_user_who_may_only_read(hosts):
     assert (b.status()["state"], b.states()) == ("running", {"one": "running"})
 
 
-@pytest.mark.parametrize("victim", ["guest", "master"])
+@pytest.mark.parametrize("victim", ["joined", "master"])
 def test_when_a_host_is_killed_its_jobs_are_lost_and_the_other_finishes_the_rest(hosts, victim):
     a, b = hosts
-    master, guest = both_running(
+    master, joined = both_running(
         a, b, PAIR + ' | [gate] | wait_for = "' + str(a.side) + '/go/all" | [rest] | NOTE | after = "gate"'
     )
-    dead, survivor, process, lost = (b, a, master, "far") if victim == "guest" else (a, b, guest, "near")
+    dead, survivor, process, lost = (b, a, master, "far") if victim == "joined" else (a, b, joined, "near")
     dead.kill_everything()
     a.open()
     process.ends(1)
@@ -182,12 +182,12 @@ def test_when_a_host_is_killed_its_jobs_are_lost_and_the_other_finishes_the_rest
     assert len(a.begun()) == len(set(a.begun()))
 
 
-@pytest.mark.parametrize("victim", ["guest", "master"])
+@pytest.mark.parametrize("victim", ["joined", "master"])
 @pytest.mark.parametrize("new_run", [False, True])
 def test_a_frozen_host_that_thaws_publishes_nothing_and_kills_its_step(hosts, victim, new_run):
     a, b = hosts
-    master, guest = both_running(a, b)
-    frozen, awake, process, lost = (b, a, master, "far") if victim == "guest" else (a, b, guest, "near")
+    master, joined = both_running(a, b)
+    frozen, awake, process, lost = (b, a, master, "far") if victim == "joined" else (a, b, joined, "near")
     frozen.freeze()
     awake.shows(f"{lost}_lost")
     assert f"{lost} (lost" in awake.run("cancel")
@@ -214,6 +214,17 @@ def test_a_lost_jobs_wrapper_cannot_publish_the_outcome_it_had_ready(hosts, with
     b.unpause()
     until(lambda: "far_end" in a.markers() or len(b.processes()) <= 5)  # the host, and `join` under nsenter
     assert "far_end" not in a.markers()
+
+
+def test_the_time_before_a_host_took_over_counts_towards_the_timeout(hosts):
+    a, b = hosts
+    b.rig["leap"] = 3000
+    _, joined = both_running(a, b, settings=SOON + "timeout = 2000 | ")
+    b.leap()
+    a.kill_everything()
+    b.shows("master_cancel")
+    a.open()
+    assert ": timeout" in joined.ends(1)
 
 
 def test_a_dead_masters_run_is_carried_on_by_ticks_that_are_each_too_short_to_tell(hosts):
@@ -258,9 +269,9 @@ def test_serve_joins_a_run_that_the_other_host_leads(hosts):
 )
 def test_passing_errors_give_no_wrong_result(hosts, fault):
     a, b = hosts
-    master, guest = both_running(a, b, PAIR + ' | host = "host-a"', "", fail=fault)
+    master, joined = both_running(a, b, PAIR + ' | host = "host-a"', "", fail=fault)
     a.open()
-    master.ends(), guest.ends()
+    master.ends(), joined.ends()
     assert (a.scratch / "failed").exists()
     assert sorted(a.begun()) == ["far", "last", "near"]
 
@@ -298,20 +309,20 @@ def processes_of_server():
 
 def test_a_server_that_pauses_for_longer_than_lost_after_costs_no_job(hosts):
     a, b = hosts
-    master, guest = both_running(a, b)
+    master, joined = both_running(a, b)
     pause_server(True)
     time.sleep(7)  # the length of the outage
     pause_server(False)
     beats_on(a, 4)  # time enough to misjudge
     a.open()
-    master.ends(), guest.ends()
+    master.ends(), joined.ends()
     assert sorted(a.begun()) == ["far", "last", "near"]
 
 
 @needs_rule("stall restarts the wait", or_else="far lost: its wrapper")
 def test_the_time_that_a_read_stalled_is_not_taken_for_the_others_silence(hosts, without):
     a, b = hosts
-    master, guest = both_running(a, b, without=without)
+    master, joined = both_running(a, b, without=without)
     until(lambda: a.run("status"))
     b.freeze()
     beats_on(a, 3)  # so that a has seen b's last beat

@@ -46,11 +46,11 @@ def two_hosts() -> list[list[str]]:
         before = requests_served()
         time.sleep(20)
         idle = (requests_served() - before) / 20
-        guest = on("b", there, "join")
+        joined = on("b", there, "join")
         time.sleep(5)
         (there / "status/j0_hold").unlink()
         released = time.time()
-        assert (master.wait(), guest.wait()) == (0, 0)
+        assert (master.wait(), joined.wait()) == (0, 0)
     times = list(map(float, stamps.read_text().split()))
     gaps = [later - earlier for earlier, later in zip(times, times[1:])]
     return [

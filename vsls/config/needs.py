@@ -79,10 +79,11 @@ def needs_of(job: Job, environment: Environment, run: RunFolder) -> list[Need]:
         else:
             folder = f"{run.locks}/lock.{hash_of(name)[:20]}"
         needs[folder] = Need(folder, 1, f"lock {template}", is_path)
-    for template in job.spec.flock:
-        # Among the run's own jobs a lock of the run decides, so that they wait in order and on any filesystem.
-        path = os.path.realpath(environment.path(template, variables))
-        folder = f"{run.locks}/flock.{hash_of(path)[:20]}"
+    # Among the run's own jobs a lock of the run decides, so that they wait in order and on any filesystem.
+    for path, template in {os.path.realpath(environment.path(one, variables)): one for one in job.spec.flock}.items():
+        # Not by `path`, which may differ from host to host.
+        name = os.path.normpath(expand(template, variables)).removeprefix(f"{environment.root}/")
+        folder = f"{run.locks}/flock.{hash_of(name)[:20]}"
         needs[folder] = Need(folder, 1, f"flock {template}", flock=path)
     if job.spec.parallel and job.item is not None:
         folder = f"{run.locks}/parallel.{job.table}"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from vsls.config.environment import Environment
 from vsls.engine.assignment import RETURNED, Reply
 from vsls.engine.listener import Listener
+from vsls.host.identity import host_name
 from vsls.model import Job, Settings
 from vsls.plan import again
 from vsls.plan.again import Request
@@ -38,6 +39,8 @@ class LiveRun:
         self.publisher, self.listener = publisher, listener
         self.tracker = Tracker(chain, snapshot)  # has the markers and requests as last seen, and updates the plan
         self.liveness = chain.liveness()
+        # Clocks can't be compared, so on another host than the first the run's time starts anew.
+        self.began = time.monotonic() - (max(time.time() - snapshot.time, 0) if snapshot.host == host_name() else 0)
         # The jobs that our wrappers have, each with the requests that we had seen when we gave it away.
         self.handed_out: dict[str, Listing | None] = {}
         self.outdated = Request(())  # jobs that ran too early; none starts until the master has asked for these again

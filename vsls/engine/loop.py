@@ -54,6 +54,8 @@ class Loop:
         live.look()
         if master:
             master.watch_the_clock()
+        for executor in self._executors:
+            executor.cancel()
         self._decide()
         # A job that ran before a parent that is yet to run is outdated, and runs again. That takes two looks to be
         # sure of, as one listing may show a job's markers and miss its parent's.
@@ -62,7 +64,6 @@ class Loop:
             self._decide()
         for executor in self._executors:
             executor.admission.poll()
-            executor.cancel()
         if master:
             master.after_look()
         live.listener.progress(live.plan)

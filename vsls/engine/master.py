@@ -12,7 +12,6 @@ from vsls.engine.live_run import Changes, LiveRun
 from vsls.engine.master_lock import MasterLock
 from vsls.engine.patience import Patience
 from vsls.errors import explain
-from vsls.host.identity import host_name
 from vsls.host.signals import signals
 from vsls.plan.again import Request
 from vsls.plan.marks import MASTER_CANCEL, MASTER_END, MASTER_KILL
@@ -29,9 +28,6 @@ class Master:
         self._claims = Claims(live)
         self._cancelled_for = ""  # a full disk may keep the marker from saying it
         self._has_told_late = False
-        # A successor on another host can't compare clocks, so there the run's time starts anew.
-        snapshot = live.tracker.snapshot
-        self._began = time.monotonic() - (max(time.time() - snapshot.time, 0) if snapshot.host == host_name() else 0)
 
     def update(self, changes: Changes) -> None:
         plan = self._live.plan
@@ -76,7 +72,7 @@ class Master:
 
     def watch_the_clock(self) -> None:
         """It comes first after a look, so that a full disk, which stops the rest, does not stop this."""
-        live, settings, spent = self._live, self._live.settings, time.monotonic() - self._began
+        live, settings, spent = self._live, self._live.settings, time.monotonic() - self._live.began
         if settings.timeout and spent > settings.timeout and not live.plan.cancelled:
             self.cancel("timeout")
             live.listener.notice(f"the run timed out after {show_duration(settings.timeout)}; running jobs finish")

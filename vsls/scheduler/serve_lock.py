@@ -43,6 +43,7 @@ def held(chain: Chain) -> Iterator[None]:
         for name in set(chain.files.names(_folder(chain)) or ()) - {os.path.basename(path)}:
             publisher.discard(f"{_folder(chain)}/{name}")
         notes.publish(publisher, _folder(chain), "owner", owner=publisher.name)
+        stack.callback(publisher.discard, f"{_folder(chain)}/owner")  # we may go on, in another place
         yield
 
 

@@ -94,7 +94,8 @@ class SlurmExecutor:
     def _cancel_settled(self) -> None:
         """Those that were given an outcome, perhaps by hand, while they were in the queue."""
         plan = self._live.plan
-        over = {name: self._tokens.pop(name) for name in self._tokens.keys() - plan.queued.keys() - plan.running.keys()}
+        names = set(self._tokens).difference(plan.queued, plan.running, plan.to_recall)
+        over = {name: self._tokens.pop(name) for name in names}
         unstarted = [token for name, token in over.items() if not plan.marks.get(name, 0) & START]
         slurm_commands.cancel(unstarted, self._live.publisher.beat)
 
