@@ -42,10 +42,8 @@ def status_command(jobs: Sequence[str], run_id: str | None, watch: bool, as_json
             reader = state and RunReader(chain, state, liveness)
             chosen = select(reader.plan.jobs, jobs) if reader and jobs else None
             lines = (_json if as_json else _text)(chain, reader, chosen)
-            goes_on, states = (
-                watch and reader and reader.result == "running",
-                reader and (reader.result, reader.plan.states),
-            )
+            goes_on = watch and reader and reader.result == "running"
+            states = reader and (reader.result, reader.plan.states)
             if on_screen and goes_on:
                 _redraw(lines)
             elif on_screen or not shown or states != shown:

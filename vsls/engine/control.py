@@ -51,14 +51,10 @@ def cancel(chain: Chain, kill: bool = False) -> dict[str, str] | None:
 
 def kill(chain: Chain, jobs: Sequence[str]) -> list[str]:
     """Returns those that had not ended."""
-    state = runs.current(chain)
+    state = runs.unfinished(chain)
     marks = marks_of(state.markers if state else ())
     jobs = [job for job in jobs if not marks.get(job, 0) & OUTCOME]
-    if (
-        not state
-        or state.result
-        or not (state := _publish(chain, state, [marker_name(job, KILL) for job in jobs], "vsls kill"))
-    ):
+    if not state or not (state := _publish(chain, state, [marker_name(job, KILL) for job in jobs], "vsls kill")):
         raise Busy("no run is going")
     _kill_orphans(chain, state, jobs)
     return jobs

@@ -115,7 +115,8 @@ class _Single:
                 os.close(writer)
             obeyed = 0
             while not self._signals.wait(1, (reader,)):
-                if obeyed < (obeyed := len(self._signals.stops)):
+                if obeyed < len(self._signals.stops):
+                    obeyed += 1
                     if not self._token:
                         control.kill(self._chain, [job.name])
                     os.kill(pid, signal.SIGTERM if self._token else LOOK_FOR_KILL)

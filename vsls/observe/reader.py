@@ -54,9 +54,8 @@ class RunReader:
             # Markers are read after requests and after owners, or a job that just moved on would be misjudged.
             again = runs.current(self.chain)
             self.state = again if again and again.run.id == self.run.id else self.state
-        names = {*self.state.markers, *(marker_name(job, LOST) for job in vanished)} - {
-            marker_name(job, START) for job in stopped
-        }
+        names = {*self.state.markers, *(marker_name(job, LOST) for job in vanished)}
+        names -= {marker_name(job, START) for job in stopped}
         if self.state.result not in ("", "cancelled", "timeout"):
             names.discard(MASTER_END)
         definitions = runs.definitions_of(self.chain, self.state)

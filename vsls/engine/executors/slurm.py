@@ -45,7 +45,11 @@ class SlurmExecutor:
         if time.monotonic() < self._next_poll:
             return ()
         plan = self._live.plan
-        names = [*plan.queued, *(name for name, job in plan.running.items() if job.spec.slurm is not None)]
+        # An edit may have taken `slurm` from a job that runs there.
+        running = (
+            name for name, job in plan.running.items() if job.spec.slurm is not None or plan.marks[name] & QUEUED
+        )
+        names = [*plan.queued, *running]
         deaths = self._ask_about(names) if names else ()
         self._pause = min(self._pause * 1.3, _SLOWEST_POLL)
         self._next_poll = time.monotonic() + self._pause
