@@ -21,6 +21,8 @@ from vsls.sharedfs.publisher import Publisher
 from vsls.state.chain import Chain
 from vsls.text import safe_name
 
+_NOTE = "1"  # format 1 numbers them
+
 
 @contextmanager
 def held(chain: Chain) -> Iterator[None]:
@@ -42,8 +44,8 @@ def held(chain: Chain) -> Iterator[None]:
         publisher = stack.enter_context(Publisher(chain.files, chain.drafts, Settings().lost_after))
         for name in set(chain.files.names(_folder(chain)) or ()) - {os.path.basename(path)}:
             publisher.discard(f"{_folder(chain)}/{name}")
-        notes.publish(publisher, _folder(chain), "owner", owner=publisher.name)
-        stack.callback(publisher.discard, f"{_folder(chain)}/owner")  # we may go on, in another place
+        notes.publish(publisher, _folder(chain), _NOTE, owner=publisher.name)
+        stack.callback(publisher.discard, f"{_folder(chain)}/{_NOTE}")  # we may go on, in another place
         yield
 
 
