@@ -50,8 +50,10 @@ def main() -> None:
         subprocess.run([*VSLS, "backfill", *days], cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL, check=True)
         rows.append(compare("idle `tick` after 10,000 runs", folder, "tick"))
         rows.append(compare("`history` of 10,000 runs", folder, "history"))
-    with workplace({"jobs/all.toml": toml_of(graph_of("random", 10_000))}) as folder:
+    with workplace(
+        {"jobs/all.toml": toml_of(graph_of("random", 10_000)).replace("\n", '\nschedule = "@daily"\n', 1)}
+    ) as folder:
         timed([*VSLS, "start"], folder)
-        rows.append(compare("`status`, 10,000 jobs", folder, "status"))
-        rows.append(compare("`status --json`, 10,000 jobs", folder, "status", "--json"))
+        rows.append(compare("`status`, 10,000 jobs and a schedule", folder, "status"))
+        rows.append(compare("the same with `--json`", folder, "status", "--json"))
     show("Time, and in brackets as a multiple of `python -c pass`", ["", "installed", "zipapp"], [*rows, log_speed()])

@@ -68,6 +68,7 @@ def other_work(size: int) -> dict[str, float]:
             plain,
         ),
         "all under one lock": ({"jobs/all.toml": toml_of(plain) + '[master.defaults]\nlock = "db"\n'}, plain),
+        "all under one flock": ({"jobs/all.toml": toml_of(plain) + '[master.defaults]\nflock = "db"\n'}, plain),
     }
     for name, (files, expected) in shapes.items():
         with workplace(files) as folder:

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tools.bench.common import ENVIRONMENT, VSLS, graph_of, kilobytes, show, timed, toml_of, until, workplace
+from tools.bench.common import ENVIRONMENT, VSLS, ZIPAPP, graph_of, kilobytes, show, timed, toml_of, until, workplace
 
 STAMPED = '#!/bin/bash\necho $EPOCHREALTIME >>"$1"; sleep 0.05; echo $EPOCHREALTIME >>"$1"\n'
 
@@ -54,6 +54,20 @@ def handover(key: str, chains: int) -> str:
     return f"{median(gaps) * 1000:.0f} ms, at worst {max(gaps) * 1000:.0f} ms"
 
 
+def after_script(program: list[str]) -> str:
+    gaps = []
+    for round in range(7):
+        with workplace({"step.sh": STAMPED, "jobs/a.toml": '[a]\nstep = "step.sh"\nargs = "a"\nflock = "f"'}) as folder:
+            script = subprocess.Popen(["flock", "f", "sh", "-c", f"sleep 0.5{round}; ./step.sh script"], cwd=folder)
+            until((folder / "f").exists)
+            timed([*program, "start"], folder)
+            script.wait()
+            gaps.append(
+                float((folder / "a").read_text().split()[0]) - float((folder / "script").read_text().split()[1])
+            )
+    return f"{median(gaps) * 1000:.0f} ms, at worst {max(gaps) * 1000:.0f} ms"
+
+
 def serve() -> list[list[str]]:
     with workplace({"jobs/all.toml": '[master]\nschedule = "* * * * *"\n[a]\nstep = "step.sh"\n'}) as folder:
         server = spawn(folder, "serve")
@@ -74,5 +88,7 @@ def main() -> None:
         ["a master of 1,000 jobs that only waits", idle_master()],
         ["from one step's end to the next one's start, `parallel = 1`", handover("parallel = 1", 1)],
         ["the same under a `lock` that two chains share", handover('lock = "../db"', 2)],
+        ["from a script's end to the start of a job that waited for its `flock`", after_script(VSLS)],
+        ["the same from the zipapp", after_script(ZIPAPP)],
     ]
     show("Waiting", ["", ""], rows + serve())
