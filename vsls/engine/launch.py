@@ -60,7 +60,7 @@ def start_as_master(
 
 
 def carry_on(lock: MasterLock, state: RunState, listener: Listener) -> str:
-    """What `tick` does with a run whose master died. Clears nothing."""
+    """What `tick` does with a run whose master died. It asks for no job again, but pending requests hold."""
     signals()
     snapshot, environment = load_run(lock.chain, state, lock)
     run_folders.open_folders(lock.chain, lock.publisher, state.run)
