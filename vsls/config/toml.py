@@ -8,6 +8,7 @@ from typing import Any
 import tomli
 
 Table = dict[str, Any]
+_PLAIN_HEADER, _PIECE = re.compile(r"\n(?=\[[\w-]+\])"), 100_000
 _TEXT_KEYS = ("args", "each", "env")
 _STRING_OR_COMMENT = r'''"""(?:\\.|[^\\])*?"{3,5}|"(?:\\.|[^\\"])*"''' + r"""|'''.*?'{3,5}|'[^']*'|\#[^\n]*"""
 _KEY = r"^[ \t]*\[[\w. -]*|(?<![\w.+-])[\w.-]+(?=[ \t]*=)"
@@ -16,10 +17,10 @@ _NUMBER_OR_TIME = r"(?<![\w.+-])(?:[-+]?(?:inf|nan)\b(?![.-])|[-+]?[0-9](?:[\w.:
 
 def load(text: str) -> Table:
     """Raises TOMLDecodeError."""
-    tables = tomli.loads(text)
+    tables = _load_in_pieces(text)
     # 3.10 and 2030_01 are numbers to TOML. A second reading, with them in quotes, has their spelling.
     if _has_unquoted(tables) and (quoted := _with_quotes(text)) != text:
-        _respell(tables, tomli.loads(quoted), False)
+        _respell(tables, _load_in_pieces(quoted), False)
     return tables
 
 
@@ -48,3 +49,21 @@ def _respell(table: Table, written: Table, is_text: bool, depth: int = 0) -> Non
             _respell(value, written.get(key, value), stands_for_text, depth + 1)
         elif stands_for_text:
             table[key] = written.get(key, value)
+
+
+def _load_in_pieces(text: str) -> Table:
+    """The parser's bookkeeping is several times the size of its result: at 100,000 jobs, a tenth of a run's memory."""
+    tables: Table = {}
+    start = 0
+    while start < len(text):
+        header = _PLAIN_HEADER.search(text, start + _PIECE)
+        end = header.end() if header else len(text)
+        try:
+            piece = tomli.loads(text[start:end])
+        except tomli.TOMLDecodeError:  # a fault, or a cut through a string: the whole text tells
+            return tomli.loads(text)
+        if not tables.keys().isdisjoint(piece):
+            return tomli.loads(text)
+        tables.update(piece)
+        start = end
+    return tables
