@@ -103,6 +103,7 @@ class Chain:
     def write(self, path, content=""):
         (self / path).parent.mkdir(parents=True, exist_ok=True)
         (self / path).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return self
 
     def define(self, text):
         """NOTE and GATE stand for the two steps; ` | ` for a new line."""

@@ -22,6 +22,7 @@ PURE = {
     "heapq",
     "fnmatch",
     "itertools",
+    "math",
     "re",
     "typing",
 }

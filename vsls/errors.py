@@ -45,6 +45,10 @@ class LeftToMaster(Fenced):
     """A wrapper ends without an outcome for its job."""
 
 
+class NoSuchFile(ValueError):
+    """A step or env file is not there, which is no fault yet if it is made during the run."""
+
+
 def exit_code_of(result: str) -> int:
     return {"ok": OK, "cancelled": CANCELLED}.get(result, FAILED)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Optional
 
-FORMAT = 1
+FORMAT, FORMAT_WITH_LISTS = 1, 2  # the second is for the definitions of a run that the first can't express
 MOST_SLOTS = 4096
 RESULTS = ("ok", "failed", "cancelled", "timeout", "interrupted")
 
@@ -32,6 +32,8 @@ class Spec(NamedTuple):
     slurm: Optional[Sequence[str]] = None
     ok_exit: Sequence[int] = ()
     flock: Sequence[str] = ()
+    made_later: Sequence[str] = ()  # those of `step` and `env_file` that appear during the run
+    unlisted: bool = False  # this is a job whose items are not yet known; see Recipe
 
 
 class Job(NamedTuple):
@@ -48,6 +50,36 @@ class Job(NamedTuple):
     item: Optional[str] = None
     file: str = ""
     undoes: Optional[int] = None
+    variables: Mapping[str, str] = {}  # of its item
+
+
+class Item(NamedTuple):
+    text: str
+    file: str = ""
+    variables: Mapping[str, str] = {}
+
+
+class Recipe(NamedTuple):
+    """How a table gets its items during the run. Until then it is one job, which then becomes their bundle."""
+
+    key: str  # such as "each_line"
+    source: str  # that key's value
+    spec: Spec  # of its items
+    each: Mapping[str, Sequence[str]] = {}  # every row of the source is combined with these
+    allow_empty: bool = False
+    after: Sequence[str] = ()  # these two only where they depend on the item
+    undoes: str = ""
+    linked: Sequence[str] = ()  # the tables that those may name, and those that it follows
+    by_item: Sequence[str] = ()  # those of them that it does not wait for as a whole: they need only have their lists
+    follows: Sequence[str] = ()  # the tables whose lists it uses instead of making its own
+
+
+class ItemList(NamedTuple):
+    """What was found when a job's turn came."""
+
+    rows: Sequence[Item]
+    links: Sequence[Sequence[str]] = ()  # for each item, the recipe's `after` and `undoes`, expanded
+    is_private: bool = False  # it holds cells of a sheet that not everyone may read
 
 
 class Settings(NamedTuple):
@@ -77,7 +109,12 @@ class Definitions(NamedTuple):
     alone: Sequence[str] = ()  # they run again without their descendants
     losses: Mapping[str, int] = {}  # how often `rerun_lost` has run each job again
     attempts: Mapping[str, int] = {}  # those that a job had made when a shutdown stopped it
-    globbed: Mapping[str, str] = {}  # the each_file pattern that gave a table its items
+    globbed: Mapping[str, str] = {}  # in format 1: the each_file pattern that gave a table its items
+    recipes: Mapping[str, Recipe] = {}  # by table, parents first
+    editions: Mapping[str, str] = {}  # which of a table's stored lists counts, if not its first
+    choices: Mapping[str, Sequence[tuple[str, bool]]] = {}  # of a table's items: (pattern, is left out); the last wins
+    kept: Mapping[str, Sequence[Item]] = {}  # rows that an `undoes` table has to have, as their work is owed
+    lists: Mapping[str, ItemList] = {}  # those that had been made when these were read; they are stored apart
 
 
 class Run(NamedTuple):

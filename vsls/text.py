@@ -47,6 +47,11 @@ def is_glob(text: str) -> bool:
     return "*" in text or "?" in text or "[" in text
 
 
+def escaped(text: str) -> str:
+    """A glob that matches only this text."""
+    return re.sub(r"([*?[])", r"[\1]", text) if is_glob(text) else text
+
+
 def safe_name(item: str) -> str:
     """A spelling of any text that is safe in a file name and a shell. Plain text is its own."""
     if re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", item):

@@ -15,7 +15,9 @@ from vsls.config.sources import Sources, read_sources
 from vsls.config.tables import Tables
 from vsls.errors import UsageError
 from vsls.importers.shell_tree import ShellTree
+from vsls.plan.growth import combinations_in
 from vsls.sharedfs.files import write_new
+from vsls.state import runs
 from vsls.state.chain import Chain
 from vsls.text import counted, printable
 from vsls.views import graph
@@ -86,8 +88,14 @@ def graph_command(dot: bool, mermaid: bool) -> None:
     if dot and mermaid:
         raise UsageError("choose one of --dot and --mermaid")
     chain = options.find_chain()
-    jobs = definitions.outline(Tables(read_sources(chain)), chain.root, check_steps=False).jobs
-    say((graph.as_dot if dot else graph.as_mermaid if mermaid else graph.as_text)(jobs))
+    outline = definitions.outline(Tables(read_sources(chain)), chain.root, check_steps=False)
+    listed = {}
+    if outline.recipes and (state := runs.current(chain)):
+        stored = runs.definitions_of(chain, state)
+        listed = {
+            table: len(made.rows) * combinations_in(stored.recipes[table].each) for table, made in stored.lists.items()
+        }
+    say((graph.as_dot if dot else graph.as_mermaid if mermaid else graph.as_text)(outline.jobs, listed))
 
 
 @options.command("schema", "vsls schema >vsls.schema.json")

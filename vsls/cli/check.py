@@ -13,6 +13,7 @@ import click
 from vsls.cli import options
 from vsls.cli.printing import complain, say
 from vsls.config.environment import Environment
+from vsls.config.first_lists import check_first_lists
 from vsls.config.sources import read_sources
 from vsls.config.tables import Tables
 from vsls.engine.new_run import Options, prepare
@@ -20,6 +21,7 @@ from vsls.errors import OK, NotSent, UsageError
 from vsls.model import Job
 from vsls.notify import delivery
 from vsls.notify.messages import new_message, title_of
+from vsls.plan.reasons import NOT_YET_KNOWN
 from vsls.state import probe
 from vsls.state.chain import Chain
 from vsls.text import counted, printable, quoted, some_of
@@ -35,8 +37,11 @@ def check_command(parameters: dict[str, str], notify: bool) -> int:
     try:
         tables = Tables(read_sources(chain))
         _, built, environment = prepare(chain, tables, Options(parameters, thorough=True))
-        say([f"{counted(sum(bool(job.table) for job in built.jobs), 'job')}: no faults"])
-        say(map(printable, _flock_hints(built.jobs, environment)))
+        graph = check_first_lists(tables, built, environment)
+        later = [table for table in built.recipes if table not in graph.lists]
+        say([f"{counted(graph.count, 'job')}: no faults"])
+        say([f"{NOT_YET_KNOWN}: {some_of(later, 10)}"] * bool(later))
+        say(map(printable, _flock_hints([job for job in graph.jobs if not job.spec.unlisted], environment)))
         if schedule := tables.schedule:
             say([f"next run: {iso_time(schedule.next_after(int(time.time())), schedule.zone)}"])
     except UsageError as error:

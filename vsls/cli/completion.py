@@ -10,9 +10,12 @@ from click.shell_completion import get_completion_class, shell_complete
 
 from vsls.cli import options
 from vsls.cli.printing import say
+from vsls.config.environment import Environment
+from vsls.config.listings import Listings
 from vsls.config.sources import read_sources
 from vsls.config.tables import Tables
 from vsls.errors import VslsError
+from vsls.model import Run
 from vsls.state import runs
 from vsls.state.chain import Chain
 from vsls.text import safe_name
@@ -46,8 +49,12 @@ def job_names(context: click.Context, begun: str) -> list[str]:
     with suppress(VslsError, OSError, ValueError):
         chain, with_items = _chain_of(context), "." in begun
         names.update(job.name if with_items else job.table for job in runs.current_jobs(chain) if job.table)
-        for name, table in Tables(read_sources(chain)).jobs.items():
-            names.update([name, *(f"{name}.{safe_name(item)}" for item in table.get("each", ()) if with_items)])
+        tables = Tables(read_sources(chain))
+        listings = Listings(tables, Environment(chain.root, Run(""), {}))
+        for name in tables.jobs:
+            names.add(name)
+            if with_items and (listing := listings.of(name)):
+                names.update(f"{name}.{safe_name(item.text)}" for item in listing.items or ())
     return sorted(name for name in names if name.startswith(begun))
 
 

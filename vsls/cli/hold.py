@@ -13,7 +13,7 @@ from vsls.config.tables import Tables
 from vsls.engine import control
 from vsls.errors import DefinitionError, UsageError
 from vsls.model import Job
-from vsls.plan.graph import is_meant, select
+from vsls.plan.graph import is_meant, marker_names, select
 from vsls.plan.marks import MASTER
 from vsls.state import runs
 from vsls.state.chain import Chain
@@ -67,7 +67,8 @@ def _names_in_run_or_files(chain: Chain, patterns: Sequence[str]) -> list[str]:
     def names(jobs: Sequence[Job], pattern: str) -> list[str]:
         whole = dict.fromkeys(job.table for job in jobs if job.table and is_meant(job.table, pattern))
         with suppress(*[UsageError] * bool(whole)):
-            whole.update({jobs[at].name: None for at in select(jobs, [pattern]) if jobs[at].table not in whole})
+            chosen = [at for at in select(jobs, [pattern]) if jobs[at].table not in whole]
+            whole.update(dict.fromkeys(marker_names(jobs, chosen, pattern)))
         return list(whole)
 
     in_run, found = runs.current_jobs(chain), []

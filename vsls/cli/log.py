@@ -10,7 +10,7 @@ import click
 from vsls.cli import options
 from vsls.cli.printing import say
 from vsls.errors import Busy, UsageError
-from vsls.observe.following import follow_log
+from vsls.observe.following import await_list, follow_log
 from vsls.observe.reader import read_run
 from vsls.plan.graph import select
 from vsls.state.chain import Chain, RunFolder
@@ -27,6 +27,8 @@ def log_command(job: str, follow: bool, run_id: str | None) -> None:
     chain = options.find_chain()
     with chain.liveness(acts=False) as liveness:
         reader = read_run(chain, run_id, liveness)
+        if follow:
+            reader = await_list(chain, reader, job, liveness)
         chosen = select(reader.plan.jobs, [job])
         names = [reader.plan.jobs[at].name for at in chosen]
         if follow and len(names) > 1:

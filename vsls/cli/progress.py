@@ -41,7 +41,6 @@ class Progress(Listener):
         self._usual: float | None = None
         self._saw_all = False
         self._plan: Plan | None = None
-        self._total: tuple[Plan, int] | None = None
 
     def run_began(self, run: Run, how: str) -> None:
         self._began, self._saw_all = time.monotonic(), how == "started"
@@ -109,9 +108,7 @@ class Progress(Listener):
         return [*lines, *[""] * bool(lines), status.headline(report, self._colour)[0], *advice]
 
     def _describe(self, plan: Plan) -> str:
-        if not self._total or self._total[0] is not plan:
-            self._total = plan, sum(bool(job.table) for job in plan.jobs)
-        total, spent = self._total[1], time.monotonic() - self._began
+        total, spent = plan.graph.count, time.monotonic() - self._began
         line = f"{total - plan.unsettled:,}/{total:,}  {show_duration(max(int(spent), 1))}"
         if plan.cancelled:
             line = "cancelling:"

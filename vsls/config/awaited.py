@@ -16,10 +16,15 @@ from vsls.text import is_glob
 
 def awaited_files(job: Job, environment: Environment) -> tuple[list[str], int]:
     """The patterns of `wait_for` that match nothing yet, and for `wait_stable` a fingerprint of the others' files."""
-    variables = environment.of(job)
-    missing, fingerprint = [], 0
+    faults: list[ValueError] = []
+    variables = environment.of(job, faults.append if job.spec.made_later or job.spec.unlisted else None)
+    missing, unknown, fingerprint = [], [], 0
     for template in job.spec.wait_for:
-        path = environment.path(template, variables)
+        try:
+            path = environment.path(template, variables)
+        except ValueError as error:  # its variable may come with an env_file that is awaited too
+            unknown.append(error)
+            continue
         # Opening a folder makes an NFS client ask the server whether it changed.
         with suppress(OSError):
             os.close(os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY))
@@ -31,6 +36,8 @@ def awaited_files(job: Job, environment: Environment) -> tuple[list[str], int]:
             fingerprint = hash((fingerprint, sum(stamps)))
         if not (stamps if job.spec.wait_stable else any(map(_stamp, matches))):
             missing.append(_without_secrets(template, variables))
+    if unknown and not (missing and faults):
+        raise [*faults, *unknown][0]
     return missing, fingerprint
 
 

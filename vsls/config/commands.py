@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from vsls.config.variables import expand
+from vsls.errors import NoSuchFile
 from vsls.model import Job
 from vsls.sharedfs.files import SYSTEM_PATH, read_bytes
 from vsls.text import printable
@@ -53,7 +54,8 @@ def step_command(root: str, step: str, variables: Mapping[str, str]) -> list[str
         if isinstance(error, PermissionError) and os.access(path, os.X_OK):
             return [path]
         hint = "; give its arguments in args, or use run" if " " in step and not os.path.lexists(path) else ""
-        raise ValueError(f"{error.strerror}{hint}") from None
+        is_absent = isinstance(error, FileNotFoundError) and not hint
+        raise (NoSuchFile if is_absent else ValueError)(f"{error.strerror}{hint}") from None
     if head.startswith(b"\x7fELF"):
         return [path]
     return [*_interpreter(head, variables), path]

@@ -2,202 +2,163 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
-from glob import escape, iglob
 
 from vsls.config.addresses import addresses_of
-from vsls.config.commands import find_program, step_command
-from vsls.config.environment import Environment, check_size
-from vsls.config.items import MOST_JOBS, NAMES_A_FILE, OneText, slip
-from vsls.config.tables import TOO_MANY_JOBS, Tables
+from vsls.config.checks import Checks, made_later
+from vsls.config.environment import Environment
+from vsls.config.items import MOST_JOBS, TOO_MANY_JOBS
+from vsls.config.listings import Listings, spec_of
+from vsls.config.recipes import with_shared_lists
+from vsls.config.tables import Tables
 from vsls.config.toml import Table
-from vsls.config.variables import Unset, expand
-from vsls.host.identity import is_this_host
-from vsls.model import Definitions, Job, Run, Spec
+from vsls.config.variables import Unset, as_wildcards, expand
+from vsls.model import Definitions, Job, Recipe, Run, Spec
 from vsls.plan.graph import Graph
-from vsls.text import quoted, safe_name
-
-_SPEC_KEYS = frozenset(Spec._fields)
-_EXPANDED_KEYS = frozenset({"cwd", "wait_for", "lock", "flock", "slurm", "env", "env_file"})
-Items = list[tuple[str, str]]
+from vsls.text import quoted
 
 
-def build(
-    tables: Tables, environment: Environment, earlier: Definitions | None = None, thorough: bool = False
-) -> Definitions:
-    """`earlier` is what the same run had so far: its files are not searched for again."""
-    return _Builder(tables, environment, earlier, thorough=thorough).build()
+def build(tables: Tables, environment: Environment, thorough: bool = False) -> Definitions:
+    return _Builder(tables, environment, thorough=thorough).build()
 
 
 def outline(tables: Tables, root: str, check_steps: bool = True) -> Definitions:
-    """The graph as far as it is known before a run: no files are searched for, and variables may be unset."""
-    return _Builder(tables, Environment(root, Run(""), {}), None, outline=True).build(check_steps)
+    """The graph as far as it is known without a run, whose variables may be unset."""
+    return _Builder(tables, Environment(root, Run("ID"), {}), outline=True).build(check_steps)
 
 
 class _Builder:
-    def __init__(
-        self,
-        tables: Tables,
-        environment: Environment,
-        earlier: Definitions | None,
-        outline: bool = False,
-        thorough: bool = False,
-    ) -> None:
+    def __init__(self, tables: Tables, environment: Environment, outline: bool = False, thorough: bool = False) -> None:
         self.outline, self.thorough = outline, thorough
-        self.tables = tables
-        self.faults = tables.faults
-        self.environment = environment
-        self.earlier = earlier
-        self.graph = Graph()
-        self.items_known = True
-        self.good_steps: set[str] = set()
+        self.tables, self.faults, self.environment = tables, tables.faults, environment
+        self.graph = Graph([])
+        self.listings = Listings(tables, environment)
+        self.checks = Checks(environment, tables.faults)
+        self.recipes: dict[str, Recipe] = {}
 
     def build(self, check_steps: bool = True) -> Definitions:
         tables, graph = self.tables, self.graph
         positions, count = {}, 0
         for name, table in tables.jobs.items():
-            spec = Spec(**{key: value for key, value in table.items() if key in _SPEC_KEYS})
-            positions[name] = graph.add_table(name, spec, self._items(name, table, spec))
+            positions[name] = self._add(name, table)
             count += len(positions[name])
             if count > MOST_JOBS:
                 self.faults.add(name, "", TOO_MANY_JOBS)
                 self.faults.raise_any()
         try:
             for name, table in tables.jobs.items():
-                self._link(name, table, positions[name])
-                if check_steps:
-                    self._check(name, table, positions[name])
+                if name in self.recipes:
+                    self._link_unlisted(name, table, positions[name][0])
+                elif "after" in table or "undoes" in table or "each_of" in table:
+                    self._link(name, table, positions[name])
+                if check_steps and positions[name]:
+                    self._check(name, positions[name])
             if not self.outline:
                 self._check_notifiers()
-            ends = [self._find("master", "end_after", name, None) for name in tables.master.get("end_after", ())]
+            ends = [self._find("master", "end_after", name) for name in tables.master.get("end_after", ())]
         except OverflowError as error:
             self.faults.add("", "", f"{error}, the limit")
             self.faults.raise_any()
         jobs, new_position = graph.in_order(self._report_cycle)
         self.faults.raise_any()
-        globbed = {name: table["each_file"] for name, table in tables.jobs.items() if "each_file" in table}
-        return Definitions(jobs, tables.settings, [new_position[at] for at in ends if at is not None], globbed=globbed)
+        recipes = with_shared_lists(jobs, self.recipes, self.environment) if self.recipes else {}
+        return Definitions(jobs, tables.settings, [new_position[at] for at in ends if at is not None], recipes=recipes)
 
-    def _items(self, name: str, table: Table, spec: Spec) -> Items | None:
-        if "each_file" not in table:
-            listed = table.get("each")
-            if isinstance(listed, OneText) and os.path.isfile(os.path.join(self.environment.root, listed[0])):
-                self.faults.add(name, "each", f"each: {slip(listed[0], NAMES_A_FILE)}")
-            return [(item, "") for item in table["each"]] if "each" in table else None
-        if self.outline:
-            self.items_known = False
-            return None
-        if self.earlier and self.earlier.globbed.get(name) == table["each_file"]:
-            return self._earlier_files[name]
-        try:
-            return self._files(name, table["each_file"], spec)
-        except ValueError as error:
-            self.faults.add(name, "each_file", f"each_file: {error}")
-            self.items_known = False
-            return []
-
-    @cached_property
-    def _earlier_files(self) -> dict[str, Items]:
-        files = defaultdict(list)
-        for job in self.earlier.jobs if self.earlier else ():
-            if job.file:
-                files[job.table].append((job.item or "", job.file))
-        return files
-
-    def _files(self, name: str, pattern: str, spec: Spec) -> Items:
-        # Files that depend on the item can't have a say in finding it.
-        env_file = [template for template in spec.env_file if not _mentions_item(template)]
-        env = {key: template for key, template in spec.env.items() if not _mentions_item(template)}
-        variables = self.environment.of(Job(name, name, Spec(env_file=env_file, env=env), ()))
-        head, _, tail = pattern.partition("*")
-        head, tail = expand(head, variables), expand("$$" + tail, variables)[1:]
-        root = "" if head.startswith("/") else self.environment.root + "/"
-        folder, start = os.path.split(root + head)
-        prefix = os.path.join(os.path.realpath(folder), start)
-        paths = sorted(iglob(escape(prefix) + "*" + escape(tail)))
-        if not paths:
-            raise ValueError(f"no file matches {quoted(pattern)}, which is searched before any job runs")
-        items = [path[len(prefix) : len(path) - len(tail)] for path in paths]
-        return [(item, head + item + tail) for item in items]
+    def _add(self, name: str, table: Table) -> range:
+        spec = spec_of(table)
+        if (spec.step or spec.env_file) and (later := made_later(spec, self.environment)):
+            spec = spec._replace(made_later=later)
+        if not (listing := self.listings.of(name)):
+            return self.graph.add_table(name, spec, None)
+        if listing.items is not None:
+            return self.graph.add_table(name, spec, listing.items)
+        before, of_items = self.listings.variables_of(name, spec).split(spec)
+        allow_empty = table.get("allow_empty", False)
+        self.recipes[name] = Recipe(listing.key, listing.source, of_items, listing.each, allow_empty)
+        return self.graph.add_table(name, before, None)
 
     def _link(self, name: str, table: Table, positions: range) -> None:
-        if "after" not in table and "undoes" not in table:
-            return
-        templates = [("after", text) for text in table.get("after", ())]
-        templates += [("undoes", table["undoes"])] if "undoes" in table else []
-        if self.outline and "each" not in table:
-            templates = [(key, text.partition(".")[0] if _mentions_item(text) else text) for key, text in templates]
+        templates, listing = _templates_in(table), self.listings.of(name)
         varies = any("$" in text for _, text in templates)
         found: list[int | None] = []
-        for at in positions:
+        for number, at in enumerate(positions):
             job = self.graph.jobs[at]
             if varies or not found:
                 try:
-                    variables = {**self.environment.of(job), "VSLS_ITEM": safe_name(job.item or "")} if varies else {}
-                    found = [self._find(name, key, expand(text, variables, True), job) for key, text in templates]
+                    variables = self._variables(job) if varies else {}
+                    found = [self._find(name, key, expand(text, variables, True)) for key, text in templates]
                 except ValueError as error:
                     if not self.outline:
                         self.faults.add(name, "after", str(error))
                     return
-            parents = [parent for parent in dict.fromkeys(found) if parent is not None]
+            own = [self._find(name, "each_of", listing.parent_of(number))] if listing and listing.source else []
+            parents = [parent for parent in dict.fromkeys([*own, *found]) if parent is not None]
             self.graph.link(at, parents, found[-1] if "undoes" in table else None)
 
-    def _find(self, table: str, key: str, pattern: str, child: Job | None) -> int | None:
+    def _link_unlisted(self, name: str, table: Table, at: int) -> None:
+        """What is named through the item counts with its whole table, until the list is there."""
+        job, recipe, of_item = self.graph.jobs[at], self.recipes[name], self.listings.variables_of(name)
+        follows = [recipe.source] * (recipe.key == "each_of")
+        whole, linked, undoes = [], [self.graph.find(other) for other in follows], None
+        for key, text in _templates_in(table):
+            try:
+                if of_item.are_in(text):
+                    linked += (found := self._tables_named(name, text))
+                    recipe = (
+                        recipe._replace(undoes=text)
+                        if key == "undoes"
+                        else recipe._replace(after=[*recipe.after, text])
+                    )
+                else:
+                    node = self._find(name, key, expand(text, self._variables(job), True))
+                    whole += (found := [] if node is None else [node])
+                if key == "undoes" and found:
+                    undoes = (
+                        found[0] if len(found) == 1 else self._find(name, key, as_wildcards(text).partition(".")[0])
+                    )
+            except ValueError as error:
+                if not self.outline and self.tables.all_parsed:
+                    self.faults.add(name, key, str(error))
+        names = {node: self.graph.jobs[node].name for node in linked}
+        by_item = [other for node, other in names.items() if node not in whole]
+        self.recipes[name] = recipe._replace(linked=list(names.values()), by_item=by_item, follows=follows)
+        self.graph.link(at, list(dict.fromkeys([*whole, *linked, *([] if undoes is None else [undoes])])), undoes)
+
+    def _tables_named(self, name: str, template: str) -> list[int]:
+        """Those whose jobs a text that depends on the item may name."""
+        pattern = as_wildcards(template)
+        found = [at for at in self.graph.tables_like(pattern) if self.graph.jobs[at].name != name]
+        if not found:
+            self.graph.find(pattern.partition(".")[0], name, "parent")  # for its error
+            raise ValueError(f"{quoted(template)}: items that are found during the run can't wait for each other")
+        return found
+
+    def _variables(self, job: Job) -> dict[str, str]:
+        return self.environment.of(job, (lambda _: None) if job.spec.made_later or job.spec.unlisted else None)
+
+    def _find(self, table: str, key: str, pattern: str) -> int | None:
         try:
-            return self.graph.find(pattern, child, "parent" if key == "after" else "job")
+            return self.graph.find(pattern, table * (table != "master"), "parent" if key == "after" else "job")
         except ValueError as error:
-            if self.tables.all_parsed and (self.items_known or "." not in pattern):
+            if self.tables.all_parsed:
                 self.faults.add(table, key, str(error) if key == "after" else f"{key}: {error}")
             return None
 
-    def _check(self, name: str, table: Table, positions: range) -> None:
-        """Expand what the job will expand, and look at its step."""
-        step = table.get("step", "")
-        is_plain = _is_plain(table)
-        if not positions or (is_plain and (not step or step in self.good_steps)):
-            return
-        spec = self.graph.jobs[positions[0]].spec
-        if not is_this_host(spec.host):
-            return
+    def _check(self, name: str, positions: range) -> None:
+        job = self.graph.jobs[positions[0]]
+        spec = self.recipes[name].spec if name in self.recipes else job.spec
         if self.outline:
-            spec = Spec(step="" if "$" in step or "/" not in step else step)
-            step, table, positions = spec.step, {}, positions[:1]
-        varies = any(map(_mentions_item, (step, *spec.env_file)))
-        for at in positions if varies else positions[:1]:
-            key = "env_file" if spec.env_file else "env"
-            try:
-                variables = self.environment.of(job := self.graph.jobs[at]._replace(spec=spec))
-                for key in ("wait_for", "lock", "flock", "slurm", "args"):
-                    values = [expand(template, variables) for template in table.get(key) or ()]
-                if spec.env_file or spec.env or len(values) > 10:
-                    check_size([spec.run, *values], variables)
-                key = "cwd"
-                # A parent may be what makes the directory.
-                variables["PWD"] = self.environment.cwd_of(spec, variables)
-                if not os.path.isdir(variables["PWD"]) and not (job.parents or spec.wait_for):
-                    raise ValueError(f"cwd {quoted(spec.cwd)} is not a directory")
-                key = "slurm"
-                if spec.slurm is not None and not find_program("sbatch", variables):
-                    raise ValueError("slurm is set, but there is no sbatch on the PATH")
-                key = "step"
-                if step and not self._may_be_made(job, variables):
-                    step_command(self.environment.root, expand(step, variables), variables)
-                    if "$" not in step and ("/" in step or is_plain):
-                        self.good_steps.add(step)
-            except ValueError as error:
-                self.faults.add(name, key, f"step {step}: {error}" if key == "step" else str(error))
-
-    def _may_be_made(self, job: Job, variables: dict[str, str]) -> bool:
-        """Whether the step is a program that a parent may put on the PATH, as when it makes a virtualenv."""
-        root, step = self.environment.root, job.spec.step
-        if not job.parents or not re.fullmatch(r"[\w.+-]+", step) or os.path.lexists(f"{root}/{step}"):
-            return False
-        folders = filter(None, variables.get("PATH", "").split(":"))
-        return any(os.path.join(variables["PWD"], folder).startswith(f"{root}/") for folder in folders)
+            step = spec.step if "$" not in spec.step and "/" in spec.step else ""
+            self.checks.check(job._replace(spec=Spec(step=step, host=spec.host, made_later=spec.made_later)))
+        elif name in self.recipes:
+            shared, waits = job.spec, [*job.spec.wait_for, *spec.wait_for]
+            job = job._replace(
+                spec=spec._replace(env=shared.env, env_file=shared.env_file, wait_for=waits, unlisted=True)
+            )
+            self.checks.check(job, self.listings.variables_of(name).are_in)
+            self.checks.check_source(job, self.recipes[name])
+        else:
+            self.checks.check_items(self.graph.jobs[positions.start : positions.stop])
 
     def _check_notifiers(self) -> None:
         for name, table in self.tables.notifiers.items():
@@ -216,11 +177,7 @@ class _Builder:
         self.faults.add(jobs[0].table, "after", "cycle: " + " -> ".join(shown))
 
 
-def _is_plain(table: Table) -> bool:
-    """Whether nothing but its step can be wrong."""
-    args = table.get("args", ())
-    return _EXPANDED_KEYS.isdisjoint(table) and len(args) <= 10 and not any("$" in arg or "~" in arg for arg in args)
-
-
-def _mentions_item(template: str) -> bool:
-    return "VSLS_ITEM" in template or "VSLS_FILE" in template or "VSLS_JOB" in template
+def _templates_in(table: Table) -> list[tuple[str, str]]:
+    """Those that name parents, each with its key. That of `undoes` comes last."""
+    undoes = [("undoes", table["undoes"])] if "undoes" in table else []
+    return [*(("after", text) for text in table.get("after", ())), *undoes]

@@ -8,14 +8,16 @@ from functools import cache
 from typing import Any
 
 from vsls.config import env_files
-from vsls.config.variables import expand, size_of, value_of
+from vsls.config.variables import Unset, expand, size_of, value_of
+from vsls.errors import NoSuchFile
 from vsls.model import Job, Run, Spec
-from vsls.sharedfs.files import read_bytes
+from vsls.sharedfs.files import catch_up, read_bytes
+from vsls.state.chain import RunFolder
 from vsls.text import printable
 
 
 class Environment:
-    """Later wins: what vsls was started in, `env_file`, `env`, the run's parameters, the VSLS_ variables."""
+    """Later wins: what vsls was started in, `env_file`, `env`, the run's parameters, the VSLS_ and item's variables."""
 
     def __init__(self, root: str, run: Run, parameters: Mapping[str, str]) -> None:
         self.root = root
@@ -27,12 +29,13 @@ class Environment:
             "VSLS_WINDOW_START": run.window_start,
             "VSLS_WINDOW_END": run.window_end,
             "VSLS_SINCE": run.since,
+            "VSLS_SCRATCH": RunFolder(root, run.id).scratch,
         }
         self._base = {**inherited(), **self.fixed}
 
     def of(self, job: Job, on_fault: Callable[[ValueError], object] | None = None) -> dict[str, str]:
         """Raises ValueError for an unset variable or a bad env_file. With `on_fault`, it goes on without those."""
-        own = {"VSLS_JOB": job.name, "VSLS_ITEM": job.item or "", "VSLS_ATTEMPT": "1"}
+        own = {**job.variables, "VSLS_JOB": job.name, "VSLS_ITEM": job.item or "", "VSLS_ATTEMPT": "1"}
         if job.file:
             own["VSLS_FILE"] = os.path.join(self.root, job.file)
         variables = {**self._base, **own}
@@ -42,7 +45,8 @@ class Environment:
         for name, template in (*((None, path) for path in job.spec.env_file), *job.spec.env.items()):
             try:
                 if name is None:
-                    layer.read(self.root, expand(template, variables))
+                    self.catch_up(job.spec, template, variables)
+                    layer.read(self.root, expand(template, variables), on_fault)
                 elif name not in layer.fixed:
                     layer.set(name, expand(template, variables))
             except ValueError as error:
@@ -57,11 +61,22 @@ class Environment:
         variables = self.of(Job("", "", Spec(env_file=table["env_file"], env=table["env"]), ()), faults.append)
         return variables, f" ({faults[0]})" if faults else ""
 
+    def catch_up(self, spec: Spec, template: str, variables: Mapping[str, str]) -> None:
+        """Before reading a file that a job on another host may just have made."""
+        if template in spec.made_later:
+            catch_up(self.path(template, variables))
+
     def cwd_of(self, spec: Spec, variables: Mapping[str, str]) -> str:
         return self.path(spec.cwd, variables) if spec.cwd else self.root
 
     def path(self, template: str, variables: Mapping[str, str]) -> str:
         return os.path.join(self.root, expand(template, variables))
+
+
+def unless_unset(error: ValueError) -> None:
+    """An `on_fault` for where some variables are yet to come."""
+    if not isinstance(error, Unset):
+        raise error
 
 
 class _Layer:
@@ -77,16 +92,22 @@ class _Layer:
             raise ValueError(_too_large())
         self.variables[name] = value
 
-    def read(self, root: str, path: str) -> None:
+    def read(self, root: str, path: str, on_unset: Callable[[ValueError], object] | None) -> None:
         where = ""
         try:
             for line, name, value in env_files.read(os.path.join(root, path)):
                 if name not in self.fixed:
                     where = f"line {line}: {name}: "
-                    self.set(name, value_of(value, self.variables, discreet=True))
+                    try:
+                        self.set(name, value_of(value, self.variables, discreet=True))
+                    except Unset as error:
+                        if not on_unset:
+                            raise
+                        on_unset(Unset(f"env_file {printable(path)}: {where}{error}"))
         except (OSError, ValueError) as error:
             why = error.strerror if isinstance(error, OSError) else error
-            raise ValueError(f"env_file {printable(path)}: {where}{why}") from None
+            kind = NoSuchFile if isinstance(error, FileNotFoundError) else ValueError
+            raise kind(f"env_file {printable(path)}: {where}{why}") from None
 
 
 def check_size(arguments: Sequence[str], variables: Mapping[str, str]) -> None:

@@ -7,7 +7,10 @@ import re
 from vsls.text import is_glob, quoted
 
 MOST_JOBS = 200_000
-NAMES_A_FILE = "it names a file, whose lines each does not read; list the items, or use each_file"
+TOO_MANY_JOBS = f"more than {MOST_JOBS:,} jobs, the limit"
+LATE_KEYS = ("each_file", "each_line", "each_row", "each_of")
+LIST_KEYS = ("each", *LATE_KEYS)
+NAMES_A_FILE = "it names a file; for its lines use each_line, and for a sheet's rows each_row"
 _BOUND = r"\s*([0-9]+)\s*"
 
 

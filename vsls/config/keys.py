@@ -7,9 +7,10 @@ from collections.abc import Callable
 from datetime import date
 from typing import Any, NamedTuple
 
-from vsls.config.items import MOST_JOBS, items_in, slip
+from vsls.config.items import MOST_JOBS, TOO_MANY_JOBS, items_in, slip
 from vsls.config.variables import LONGEST_VALUE, TOO_LONG, size_of
 from vsls.model import MOST_SLOTS
+from vsls.plan.growth import combinations_in
 from vsls.text import VARIABLE_NAME, parse_duration, quoted
 from vsls.times.schedule import normalized, parse_rule
 
@@ -112,6 +113,22 @@ def _items(value: Any) -> list[str]:
     return items
 
 
+def _each(value: Any) -> list[str] | dict[str, list[str]]:
+    if not isinstance(value, dict):
+        return _items(value)
+    table = {}
+    for name, items in value.items():
+        _expect(re.fullmatch(VARIABLE_NAME, name) and not name.startswith("VSLS_"), "a name for a variable", name)
+        try:
+            table[name] = _items(items)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        if combinations_in(table) > MOST_JOBS:
+            raise ValueError(f"its combinations are {TOO_MANY_JOBS}")
+    _expect(table, 'a table such as { size = [1, 2], seed = "1..50" }', "{}")
+    return table
+
+
 def _one_star(value: Any) -> str:
     _expect(_text(value).count("*") == 1, "a path with one *", value)
     return str(value)
@@ -183,6 +200,8 @@ def _skip_after(value: Any) -> str:
 TEXT = Kind(_text, {"type": "string", "minLength": 1})
 WORD = Kind(_word, {"type": ["string", "number", "boolean"]})
 TEXTS = _some(TEXT)
+FLAG = Kind(_flag, {"type": "boolean"})
+EACH = Kind(_each, {"anyOf": [_some(WORD).schema, {"type": "object", "additionalProperties": _some(WORD).schema}]})
 DURATION, LIMIT = _duration(0), _duration(0.001)
 SCHEDULE = _some(Kind(_rule, TEXT.schema))
 FIRST = _choice("next", "now")
@@ -197,8 +216,15 @@ JOB_KEYS: Keys = {
     "when": (_choice("success", "failure", "always"), "What must have happened upstream."),
     "undoes": (TEXT, "A job that this one undoes, whatever happens in between."),
     "only_if": (TEXT, "A command: exit 0 runs the job, 1 skips it."),
-    "each": (Kind(_items, _some(WORD).schema), 'A list or a range such as "1..500": one job for each item.'),
-    "each_file": (Kind(_one_star, TEXT.schema), "A path with one *: one job for each match."),
+    "each": (EACH, 'A list or a range such as "1..500": one job for each item. A table of them: every combination.'),
+    "each_file": (
+        Kind(_one_star, TEXT.schema),
+        "A path with one *: one job for each match, searched when the job's turn comes.",
+    ),
+    "each_line": (TEXT, "A file: one job for each line, read when the job's turn comes."),
+    "each_row": (TEXT, "A sheet with a header: one job for each row, with its columns as variables."),
+    "each_of": (TEXT, "A job with items: one job for each of them, after that item."),
+    "allow_empty": (FLAG, "An empty list skips the job, instead of failing it."),
     "parallel": (_count(1, MOST_JOBS), "How many items run at once."),
     "retries": (_count(0, 10_000), "Further attempts before the job counts as failed."),
     "retry_delay": (_some(DURATION), "The pause before each further attempt; the last one repeats."),
@@ -212,7 +238,7 @@ JOB_KEYS: Keys = {
     "cwd": (TEXT, "The directory that the job runs in."),
     "env": (Kind(_variables, {"type": "object", "additionalProperties": WORD.schema}), "Variables to add."),
     "env_file": (TEXTS, "Files of NAME=value lines to add."),
-    "rerun_lost": (Kind(_flag, {"type": "boolean"}), "Running twice is harmless, so run it again if it is lost."),
+    "rerun_lost": (FLAG, "Running twice is harmless, so run it again if it is lost."),
     "host": (_some(Kind(_host, TEXT.schema)), "A glob: only such a host runs it."),
     "slurm": (Kind(_slurm, {"anyOf": [{"type": "boolean"}, TEXTS.schema]}), "true, or sbatch options."),
 }

@@ -7,18 +7,18 @@ import re
 import tomli
 
 from vsls.config import toml
-from vsls.config.items import MOST_JOBS
+from vsls.config.items import LATE_KEYS, LIST_KEYS, MOST_JOBS, TOO_MANY_JOBS
 from vsls.config.keys import JOB_KEYS, LONGEST_NAME, MASTER_KEYS, NAME, NOTIFIER_KEYS, Keys
 from vsls.config.sources import Faults, Sources, decode
 from vsls.config.toml import Table
 from vsls.host.zones import load_zone
 from vsls.model import Settings
+from vsls.plan.growth import combinations_in
 from vsls.text import did_you_mean, quoted
 from vsls.times.schedule import Schedule
 
-TOO_MANY_JOBS = f"more than {MOST_JOBS:,} jobs, the limit"
 _IS_NAME = re.compile(NAME).fullmatch
-_EITHER = (("step", "run"), ("each", "each_file"))
+_EITHER = (("step", "run"), LIST_KEYS)
 _SETTINGS_NAMES = ("default", "defaults", "settings", "config", "global", "options")
 _NEEDS = {"wait_stable": "wait_for", "wait_timeout": "wait_for"}
 _OTHER_NAMES = {
@@ -98,7 +98,8 @@ class Tables:
                     self.notifiers[notifier] = self._read_keys(file, f"notify.{notifier}", keys, NOTIFIER_KEYS)
         elif self._claim_name(file, name, name):
             self.jobs[name] = self._read_keys(file, name, table, JOB_KEYS)
-            self._items += len(self.jobs[name].get("each", "1"))
+            each = self.jobs[name].get("each", "1")
+            self._items += combinations_in(each) if isinstance(each, dict) else len(each)
             if self._items > MOST_JOBS:
                 self.faults.add(name, "each", TOO_MANY_JOBS)
                 self.faults.raise_any()
@@ -135,7 +136,7 @@ class Tables:
                     known[key] = keys[key][0].read(value)
             except ValueError as error:
                 self.faults.add(name, key, f"{key}: {error}", file)
-                if key in ("each", "each_file"):
+                if key in LIST_KEYS:
                     self.all_parsed = False
         return known
 
@@ -148,9 +149,12 @@ class Tables:
         return did_you_mean(key, keys) if len(self.faults) < 200 else ""
 
     def _refuse_both(self, name: str, table: Table) -> None:
-        for one, other in _EITHER:
-            if one in table and other in table:
-                self.faults.add(name, other, f"has both {one} and {other}; keep one")
+        for keys in _EITHER:
+            # An `each` table multiplies any other list.
+            given = [key for key in keys if key in table and not isinstance(table[key], dict)]
+            if len(given) > 1:
+                advice = "keep one" + ", or name what each varies: each = { size = [1, 2] }" * (given[0] == "each")
+                self.faults.add(name, given[1], f"has both {given[0]} and {given[1]}; {advice}")
 
     def _complete_job(self, name: str, own: Table) -> Table:
         self._refuse_both(name, own)
@@ -159,21 +163,23 @@ class Tables:
         table = own
         if self.defaults:
             table = {**self.defaults, **own, "env": {**self.defaults.get("env", {}), **own.get("env", {})}}
-            for one, other in _EITHER:
-                if one in own or other in own:
-                    table.pop(other if one in own else one, None)
+            for keys in _EITHER:
+                if not own.keys().isdisjoint(keys):
+                    table = {key: value for key, value in table.items() if key in own or key not in keys}
             if "after" not in own and "after" in table:
                 table["after"] = [parent for parent in table["after"] if parent.lower() != name.lower()]
         for key, needed in _NEEDS.items():
             if key in own and needed not in table and not self.faults.has(name, needed):
                 self.faults.add(name, key, f"{key} needs {needed}")
-        if "parallel" in own and "each" not in table and "each_file" not in table and self.all_parsed:
-            self.faults.add(name, "parallel", "parallel needs each or each_file; `slots` limits the whole chain")
+        if "parallel" in own and table.keys().isdisjoint(LIST_KEYS) and self.all_parsed:
+            self.faults.add(name, "parallel", "parallel needs each or another list; `slots` limits the whole chain")
+        if "allow_empty" in own and table.keys().isdisjoint(LATE_KEYS) and self.all_parsed:
+            self.faults.add(name, "allow_empty", "allow_empty needs each_file, each_line, each_row or each_of")
         if "undoes" in table:
             if own.get("when", "always") != "always":
                 self.faults.add(name, "when", 'a job with undoes is always when = "always"')
             table["when"] = "always"
-        if table.get("when") == "failure" and not table.get("after"):
+        if table.get("when") == "failure" and not table.get("after") and "each_of" not in table:
             self.faults.add(name, "when", 'when = "failure" needs after: nothing is upstream of this job')
         return table
 

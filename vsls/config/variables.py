@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple, Union
 
-from vsls.text import VARIABLE_NAME, printable, quoted, shorten
+from vsls.text import VARIABLE_NAME, escaped, printable, quoted, shorten
 
 LONGEST_VALUE = 130_000  # bytes; Linux passes no argument or variable longer than 128 KiB
 TOO_LONG = f"is longer than {LONGEST_VALUE:,} bytes, the most that Linux passes to a program"
@@ -77,6 +77,23 @@ def expand(template: str, variables: Mapping[str, str], as_glob: bool = False) -
     return value_of(parse(template), variables, as_glob)
 
 
+def names_in(template: str) -> set[str]:
+    """The variables that a text refers to; none if it is no valid template."""
+
+    def names(word: Word) -> set[str]:
+        return {name for part in word if isinstance(part, Reference) for name in (part.name, *names(part.word))}
+
+    try:
+        return names(parse(template)) if "$" in template else set()
+    except BadSyntax:
+        return set()
+
+
+def as_wildcards(template: str) -> str:
+    """A glob for whatever the text may expand to."""
+    return "".join(part if isinstance(part, str) else "*" for part in parse(template))
+
+
 @lru_cache(maxsize=256)
 def parse(template: str) -> Word:
     def read_word(at: int, depth: int) -> tuple[Word, int]:
@@ -117,7 +134,7 @@ def _resolve(reference: Reference, variables: Mapping[str, str], as_glob: bool, 
         raise Unset(f"{shown} is not set" + advice * discreet)
     if operator == "%":
         value = _format_time(name, value, str(word[0]))
-    return re.sub(r"([*?[])", r"[\1]", value) if as_glob else value
+    return escaped(value) if as_glob else value
 
 
 def _format_time(name: str, value: str, time_format: str) -> str:

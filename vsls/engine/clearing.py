@@ -25,7 +25,7 @@ def apply_requests(live: LiveRun, alerts: Alerts) -> Collection[str]:
         return ()
     live.look_now()
     due = _due(live)
-    request = Request.merged(due.values())
+    request = again.with_old_items(live.plan, Request.merged(due.values()), markers.by_hand_test(live.chain))
     if not due or not store(live, again.before_clearing(live.plan, request)):
         live.look_now()
         return ()
@@ -38,9 +38,22 @@ def apply_requests(live: LiveRun, alerts: Alerts) -> Collection[str]:
 
 def _due(live: LiveRun) -> dict[str, Request]:
     """A request waits while one of its jobs runs."""
-    busy = (live.plan.running, live.plan.to_recall, live.handed_out)
+    if not live.tracker.pending:
+        return {}
+    jobs = {*live.plan.running, *live.plan.to_recall, *live.handed_out}
+    tables = {name.partition(".")[0] for name in jobs}
     pending = live.tracker.pending.items()
-    return {name: request for name, request in pending if all(jobs.keys().isdisjoint(request.jobs) for jobs in busy)}
+    return {
+        name: request for name, request in pending if jobs.isdisjoint(request.jobs) and tables.isdisjoint(request.anew)
+    }
+
+
+def clear_dropped_items(live: LiveRun, alerts: Alerts) -> None:
+    """An item that is in its list no more leaves no markers."""
+    if names := set(again.dropped_items(live.plan, markers.by_hand_test(live.chain))).difference(live.handed_out):
+        alerts.collect()
+        clear(live, names, again.CLEARED)
+        live.tracker.look_soon()
 
 
 def store(live: LiveRun, definitions: Definitions) -> bool:
@@ -56,7 +69,9 @@ def store(live: LiveRun, definitions: Definitions) -> bool:
 def clear(live: LiveRun, jobs: Collection[str], kinds: Sequence[int]) -> None:
     """Parents first: while an undo job's markers stand, they show that nothing is owed."""
     plan, publisher = live.plan, live.publisher
-    names = sorted(plan.position.keys() & jobs, key=plan.position.__getitem__)
+    wanted = set(jobs)
+    known = dict.fromkeys(name for at in plan.graph.order() if (name := plan.jobs[at].name) in wanted)
+    names = [*sorted(wanted.difference(known)), *known]  # the first are items of a list that is gone
     owners = []
     for name in names:
         if plan.marks.get(name, 0) & (START | END | SKIP) == START:

@@ -11,6 +11,7 @@ from vsls.engine.executors import slurm_commands
 from vsls.errors import Busy, Fenced
 from vsls.host.processes import kill_job
 from vsls.model import Job, Settings
+from vsls.plan.growth import GrowingGraph
 from vsls.plan.kills import is_spared
 from vsls.plan.marks import HOLD, KILL, LOST, MASTER, MASTER_CANCEL, MASTER_KILL, OUTCOME, START, marker_name, marks_of
 from vsls.sharedfs import notes
@@ -88,7 +89,7 @@ def _kill_live(chain: Chain, state: RunState, live: Collection[str], earlier: Co
 
 def _always_jobs(chain: Chain, state: RunState) -> list[Job]:
     snapshot = snapshots.load(chain, state.run.id)
-    return [job for job in snapshot.definitions.jobs if job.spec.when == "always"] if snapshot else []
+    return [job for job in GrowingGraph(snapshot.definitions).jobs if job.spec.when == "always"] if snapshot else []
 
 
 @contextmanager

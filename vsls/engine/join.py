@@ -6,6 +6,7 @@ import time
 
 from vsls.engine import launch
 from vsls.engine.claims import Claims
+from vsls.engine.executors.lists import ListExecutor
 from vsls.engine.executors.local import LocalExecutor
 from vsls.engine.listener import Listener
 from vsls.engine.live_run import LiveRun
@@ -60,7 +61,9 @@ class _Member:
     def work(self) -> bool:
         """True if it ends with the master lock in our hands."""
         try:
-            Loop(self._live, [self._local]).run(self._is_finished, self._on_signal)
+            Loop(self._live, [ListExecutor(self._live, leads=False), self._local]).run(
+                self._is_finished, self._on_signal
+            )
         finally:
             if not self._has_lock:
                 self._local.close()

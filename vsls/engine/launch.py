@@ -9,6 +9,7 @@ from vsls.config.run_window import Window
 from vsls.config.tables import Tables
 from vsls.engine import lifecycle
 from vsls.engine.executors.interface import Executor
+from vsls.engine.executors.lists import ListExecutor
 from vsls.engine.executors.local import LocalExecutor
 from vsls.engine.executors.slurm import SlurmExecutor
 from vsls.engine.listener import Listener
@@ -86,7 +87,7 @@ def _lead(lock: MasterLock, snapshot: Snapshot, environment: Environment, listen
 
 
 def run_to_end(master: Master, live: LiveRun, local: LocalExecutor) -> str:
-    executors = [local, *(make(live) for make in _CLUSTERS)]
+    executors: list[Executor] = [ListExecutor(live), local, *(make(live) for make in _CLUSTERS)]
     try:
         Loop(live, executors, master).run(master.is_finished, master.on_signal)
     finally:

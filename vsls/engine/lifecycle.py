@@ -172,7 +172,7 @@ def _tidy_after_crash(lock: MasterLock) -> str:
     archived, newest = History(chain, None).last_archived, runs.latest_id(chain)
     if newest and newest != archived:
         fence(files, chain.run(newest).live)
-        if files.listing(chain.run(newest).path):
+        if set(files.listing(chain.run(newest).path)) - {os.path.basename(chain.run(newest).scratch)}:
             return newest  # somebody removed the marker
         files.remove_tree(chain.run(newest).path)  # it never began
     return archived if archived and files.exists(chain.run(archived).path) else ""

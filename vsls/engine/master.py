@@ -27,10 +27,11 @@ class Master:
         self._lock, self._live, self._alerts = lock, live, lock.alerts
         self._claims = Claims(live)
         self._cancelled_for = ""  # a full disk may keep the marker from saying it
-        self._has_told_late = False
+        self._has_told_late = self._has_new_plan = False
 
     def update(self, changes: Changes) -> None:
         plan = self._live.plan
+        self._has_new_plan |= changes.is_everything
         for at in changes.jobs:
             state = plan.states[at]
             if state in (State.TO_SKIP, State.TO_FAIL):
@@ -44,6 +45,9 @@ class Master:
             self.cancel(f"{MASTER_END} or {MASTER_KILL}")
         if deaths := self._claims.deaths(everywhere=True):
             self.settle_dead(deaths)
+        if self._has_new_plan:
+            clearing.clear_dropped_items(self._live, self._alerts)
+            self._has_new_plan = False
         cleared = clearing.apply_requests(self._live, self._alerts)
         self._claims.forget(cleared)
         self._alerts.send_if_due()
@@ -88,6 +92,7 @@ class Master:
         live = self._live
         if live.plan.unsettled or live.handed_out or live.tracker.pending:
             return False
+        clearing.clear_dropped_items(live, self._alerts)
         live.look_now()
         return not (live.plan.unsettled or live.tracker.pending or live.find_outdated().jobs)
 

@@ -11,7 +11,7 @@ from vsls.config.run_window import Window, window_for
 from vsls.config.tables import Tables
 from vsls.host.identity import host_name
 from vsls.model import Definitions, Run
-from vsls.plan.graph import select
+from vsls.plan.choices import leave_out
 from vsls.sharedfs import notes
 from vsls.state import runs
 from vsls.state.chain import Chain
@@ -39,8 +39,11 @@ def prepare(
     run = Run(run_id, notes.now_text(), host_name(), options.cause, *window, on_schedule=bool(tables.schedule))
     environment = Environment(chain.root, run, options.parameters)
     built = definitions.build(tables, environment, thorough=options.thorough)
-    left_out = set(select(built.jobs, options.skip)) if options.skip else set()
-    if options.only:
-        left_out |= {at for at, job in enumerate(built.jobs) if job.table} - set(select(built.jobs, options.only))
-    built = built._replace(left_out=[built.jobs[at].name for at in sorted(left_out)])
-    return run._replace(whole=not left_out, slots=options.slots, parameters=len(options.parameters)), built, environment
+    built = leave_out(built, options.only, options.skip) if options.only or options.skip else built
+    return (
+        run._replace(
+            whole=not (built.left_out or built.choices), slots=options.slots, parameters=len(options.parameters)
+        ),
+        built,
+        environment,
+    )

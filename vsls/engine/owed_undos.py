@@ -26,7 +26,10 @@ def undos_owed(chain: Chain, state: RunState, stand_in: Definitions) -> tuple[li
     `stand_in` serves if the run's own definitions are gone.
     """
     snapshot = snapshots.load(chain, state.run.id)
-    plan = Plan(snapshot.definitions if snapshot else Definitions(stand_in.jobs), [*state.markers, MASTER_CANCEL])
+    plan = Plan(
+        snapshot.definitions if snapshot else Definitions(stand_in.jobs, recipes=stand_in.recipes),
+        [*state.markers, MASTER_CANCEL],
+    )
     undos = again.undos_to_start(plan, markers.by_hand_test(chain))
     return undos, undos if MASTER_HOLD in state.markers else plan.named(State.HELD)
 

@@ -7,24 +7,27 @@ from collections.abc import Sequence
 from functools import partial
 
 from vsls.config import definitions
+from vsls.config.rereading import Reread, reread
 from vsls.config.sources import read_sources
 from vsls.config.tables import Tables
 from vsls.engine import launch
 from vsls.engine.listener import Listener
 from vsls.engine.master_lock import MasterLock
 from vsls.engine.stored_run import environment_of, refuse_if_partial
-from vsls.errors import Busy, Fenced
+from vsls.errors import Busy, DefinitionError, Fenced
 from vsls.host.signals import signals
 from vsls.model import Definitions
-from vsls.plan import again, edits
+from vsls.plan import again, choices, edits
 from vsls.plan.again import Request
-from vsls.plan.graph import select
+from vsls.plan.graph import is_meant, select
+from vsls.plan.growth import GrowingGraph
 from vsls.plan.marks import CANCELS, END, marker_name
 from vsls.plan.plan import Plan
 from vsls.sharedfs import notes
 from vsls.sharedfs.publisher import Publisher
 from vsls.state import markers, run_folders, runs, snapshots
 from vsls.state.chain import Chain
+from vsls.state.lists import StoredLists
 from vsls.state.requests import Requests
 from vsls.state.runs import RunState
 from vsls.text import epoch_of, some_of
@@ -77,8 +80,8 @@ class _Rerun:
 
     def _is_complete(self, state: RunState, built: Definitions) -> bool:
         plan = Plan(built, set(state.markers) - CANCELS)
-        is_by_hand = markers.by_hand_test(self.chain)
-        return not plan.unsettled and not again.outdated(plan, is_by_hand).jobs
+        is_by_hand = markers.by_hand_test(self.chain, state.folder)
+        return not (plan.unsettled or again.outdated(plan, is_by_hand).jobs or again.dropped_items(plan, is_by_hand))
 
     def in_live_run(self) -> str | None:
         state = self._current()
@@ -141,41 +144,48 @@ class _Rerun:
         )
         if not snapshot:
             refuse_if_partial(chain, state.run)
-        earlier = snapshot.definitions if snapshot else Definitions(())
-        built = edits.carried_over(earlier, definitions.build(self.tables, environment, earlier))
-        picked = select(built.jobs, self.named)
-        is_by_hand = markers.by_hand_test(chain)
-        self._refuse_if_dropped_jobs_matter(state, earlier, built, is_by_hand)
+        names, is_by_hand = set(state.markers) - CANCELS, markers.by_hand_test(chain, state.folder)
+        built = definitions.build(self.tables, environment)
+        earlier = Plan(snapshot.definitions if snapshot else Definitions(()), names)
+        built = edits.carried_over(earlier, built)
+        if not snapshot:
+            built = StoredLists(chain, state.run.id, {}).newest(built)
+        lists = Reread(built)
+        if earlier.definitions.recipes or earlier.definitions.globbed:
+            is_last = not self.named and state.run.id >= runs.latest_id(chain)
+            lists = reread(earlier, built, names, environment, files=is_last)
+        graph = GrowingGraph(lists.definitions)
+        picked = select(graph.jobs, self.named)
+        self._refuse_if_dropped_jobs_matter(state, earlier, graph, is_by_hand)
         was_cancelled = state.is_cancelled()
-        built = built._replace(
-            left_out=sorted(set(built.left_out).difference(built.jobs[at].name for at in picked)),
+        built = choices.take_back(lists.definitions, [graph.jobs[at] for at in picked], self.named)._replace(
             asked_again=() if was_cancelled and picked else built.asked_again,
             only_asked=bool(picked) and (was_cancelled or built.only_asked),
         )
-        plan = Plan(built, set(state.markers) - CANCELS)
-        built, request = again.choose(plan, picked, self.alone, is_by_hand)
-        built = built._replace(stale=edits.older_than_new_parents(earlier, plan, partial(self._moment_of, state)))
+        plan = Plan(built, names)
+        named = [table for table in built.recipes if any("." not in one and is_meant(table, one) for one in self.named)]
+        built, request = again.choose(plan, picked, self.alone, is_by_hand, [*named, *lists.anew])
+        if faults := [f"{table}: {why}" for table, why in lists.faults if table not in request.anew]:
+            raise DefinitionError("\n".join([*faults, "nothing was changed"]))
+        built = built._replace(stale=edits.older_than_new_parents(earlier.jobs, plan, partial(self._moment_of, state)))
         if picked:
             again.refuse_if_blocked(plan, built, state.markers, request, picked)
         return generation, built, request
 
     def _refuse_if_dropped_jobs_matter(
-        self, state: RunState, earlier: Definitions, built: Definitions, is_by_hand: again.IsByHand
+        self, state: RunState, earlier: Plan, graph: GrowingGraph, is_by_hand: again.IsByHand
     ) -> None:
-        dropped = {job.name for job in earlier.jobs if job.undoes is not None}.difference(
-            job.name for job in built.jobs
-        )
-        if dropped and (
-            owed := sorted(dropped.intersection(again.undos_to_start(Plan(earlier, state.markers), is_by_hand)))
-        ):
+        dropped = {job.name for job in earlier.jobs if job.undoes is not None}.difference(graph.position)
+        if dropped and (owed := sorted(dropped.intersection(again.undos_to_start(earlier, is_by_hand)))):
             raise Busy(
                 f"{some_of(owed)} has yet to undo what this run did, but is no longer in jobs/; "
                 f"put it back until the run has ended, or touch status/{marker_name(owed[0], END)}"
             )
-        if gone := set(state.running_jobs()).difference(job.name for job in built.jobs):
+        if gone := set(state.running_jobs()).difference(graph.position):
             with self.chain.liveness() as liveness:
                 if live := sorted(gone.intersection(runs.live_jobs(self.chain, state, liveness))):
-                    raise Busy(f"{some_of(live)} still runs but is no longer in jobs/; let it end, or `vsls kill` it")
+                    where = "its list" if live[0].partition(".")[0] in graph.lists else "jobs/"
+                    raise Busy(f"{some_of(live)} still runs but is no longer in {where}; let it end, or `vsls kill` it")
 
     def _moment_of(self, state: RunState, marker: str) -> edits.Moments:
         fields = notes.read(self.chain.files, state.folder, marker) if marker in state.markers else {}

@@ -19,6 +19,7 @@ from vsls.engine import control, launch, lifecycle
 from vsls.engine.admission.files import FileWaits
 from vsls.engine.assignment import LOCKED, REFUSED, WITHDRAWN, Assignment, Reply, Setbacks
 from vsls.engine.executors import slurm_commands
+from vsls.engine.executors.lists import make_list
 from vsls.engine.listener import Listener
 from vsls.engine.master_lock import MasterLock
 from vsls.engine.new_run import Options, prepare
@@ -53,11 +54,7 @@ def run_job(chain: Chain, pattern: str, token: str = "") -> Reply:
         error = Cancelled if state and state.result == "cancelled" else Busy
         raise error(f"the run is over; `vsls rerun {pattern}` runs a job of it again")
     snapshot, environment = load_run(chain, state)
-    jobs = snapshot.definitions.jobs
-    chosen = [jobs[at].name for at in select(jobs, [pattern])]
-    if len(chosen) > 1:
-        raise UsageError(f"name one job of {some_of(chosen)}")
-    single = _Single(chain, snapshot, environment, chosen[0], token)
+    single = _Single(chain, snapshot, environment, pattern, token)
     reply = single.run()
     if state.run.cause == "job" and not single.look().unsettled:
         _end_if_last(chain, state, snapshot.definitions.settings.lost_after)
@@ -65,12 +62,20 @@ def run_job(chain: Chain, pattern: str, token: str = "") -> Reply:
 
 
 class _Single:
-    def __init__(self, chain: Chain, snapshot: Snapshot, environment: Environment, name: str, token: str) -> None:
-        self._chain, self._environment, self._name, self._token = chain, environment, name, token
+    def __init__(self, chain: Chain, snapshot: Snapshot, environment: Environment, pattern: str, token: str) -> None:
+        self._chain, self._environment, self._pattern, self._token = chain, environment, pattern, token
         self._tracker, self._run, self._folder = Tracker(chain, snapshot), snapshot.run, chain.run(snapshot.run.id)
         self._lost_after = snapshot.definitions.settings.lost_after
         self._files, self._liveness = FileWaits(environment), Liveness()
         self._signals = signals()
+        self._name = self._choose()
+
+    def _choose(self) -> str:
+        jobs = self._tracker.plan.jobs
+        chosen = [jobs[at].name for at in select(jobs, [self._pattern])]
+        if len(chosen) > 1:
+            raise UsageError(f"name one job of {some_of(chosen)}")
+        return chosen[0]
 
     def run(self) -> Reply:
         setbacks = Setbacks(self._chain, self._lost_after)
@@ -95,13 +100,25 @@ class _Single:
 
     def _try(self) -> Reply:
         """Raises ValueError if the job has to fail."""
-        job = self._job_if_due(self.look())
+        if self.look().state_of(self._name) == State.BUNDLE:
+            self._name = self._choose()
+        job = self._job_if_due(self._tracker.plan)
         if not job or (job.spec.wait_for and not self._token and not self._files.has_files(job)):
             return Reply(self._name, WITHDRAWN)  # for a Slurm job, the master has waited for the files
+        if job.spec.unlisted:
+            return self._make_list()
         needs = needs_of(job, self._environment, self._folder)
         if not all(need.is_free(self._chain, self._folder, self._liveness) for need in needs):
             return Reply(self._name, LOCKED)
         return self._in_own_session(job, Assignment.of(job, self._tracker, [(need, 0) for need in needs]))
+
+    def _make_list(self) -> Reply:
+        with Publisher(self._chain.files, self._folder.drafts, self._lost_after) as publisher:
+            reply = make_list(self._name, self._tracker, self._environment, publisher)
+            if reply.kind in OUTCOME_MARKERS:
+                marker = marker_name(self._name, OUTCOME_MARKERS[reply.kind])
+                notes.publish(publisher, self._chain.status, marker, reason=reply.reason)
+        return reply
 
     def _in_own_session(self, job: Job, assignment: Assignment) -> Reply:
         """A wrapper leads a session, by which its step is known should it die. We stay behind for the signals."""

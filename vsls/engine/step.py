@@ -47,6 +47,7 @@ class Step:
                 return outcome._replace(reason=f"only_if: {outcome.reason}")
         if not spec.step and not spec.run:
             return SUCCESS
+        self._environment.catch_up(spec, spec.step, variables)
         while True:
             if self._attempt > 1:
                 variables["VSLS_ATTEMPT"] = str(self._attempt)

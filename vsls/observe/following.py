@@ -62,6 +62,16 @@ def jobs_result(reader: RunReader, chosen: Sequence[int]) -> tuple[str, str] | N
     return "failed", text
 
 
+def await_list(chain: Chain, reader: RunReader, pattern: str, liveness: Liveness) -> RunReader:
+    """The run once the items that this may mean are known, or never will be."""
+    for _ in rounds(chain):
+        unlisted = [at for at in select(reader.plan.jobs, [pattern]) if reader.plan.jobs[at].spec.unlisted]
+        if not unlisted or jobs_result(reader, unlisted):
+            break
+        reader = observe(chain, reader.run.id, liveness) or reader
+    return reader
+
+
 def follow_log(chain: Chain, run_id: str, job: str, liveness: Liveness) -> None:
     log, ended = LogReader(chain.run(run_id).log(job)), 0.0
     for _ in rounds(chain):
@@ -88,7 +98,7 @@ def wait(chain: Chain, job: str | None, date: str, timeout: float | None) -> tup
                     return "failed", f"the run of {entry.window_end} was {entry.result}"
                 reader = observe(chain, entry.run, liveness)
                 chosen = select(reader.plan.jobs, [job]) if job and reader else []
-                left_out = set(reader.plan.definitions.left_out) if job and reader else set()
+                left_out = reader.plan.left_out if job and reader else set()
                 # A run of some jobs only says nothing of that date's other work.
                 if (
                     date

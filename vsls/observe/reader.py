@@ -16,7 +16,7 @@ from vsls.model import Entry, Job, JobReport
 from vsls.plan.again import Request
 from vsls.plan.marks import LOST, MASTER_END, START, marker_name
 from vsls.plan.plan import Plan
-from vsls.plan.reasons import Reasons, public_state
+from vsls.plan.reasons import NOT_YET_KNOWN, Reasons, public_state
 from vsls.plan.rule import OUTCOME_MARKERS, State
 from vsls.sharedfs import notes
 from vsls.sharedfs.liveness import Liveness
@@ -59,7 +59,7 @@ class RunReader:
         if self.state.result not in ("", "cancelled", "timeout"):
             names.discard(MASTER_END)
         definitions = runs.definitions_of(self.chain, self.state)
-        return Plan(definitions, names, Request.merged(pending.values()).jobs)
+        return Plan(definitions, names, Request.merged(pending.values()).waiting)
 
     @cached_property
     def _reasons(self) -> Reasons:
@@ -76,10 +76,16 @@ class RunReader:
 
     def jobs(self, positions: Iterable[int] | None = None) -> dict[int, JobReport]:
         """By default all. Each may cost a read."""
-        everything = (at for at, job in enumerate(self.plan.jobs) if job.table)
+        everything = (at for at in self.plan.graph.order() if self.plan.jobs[at].table)
         return {at: self.job(at) for at in (everything if positions is None else positions)}
 
     def job(self, at: int) -> JobReport:
+        report = self._report_of(at)
+        if self.plan.jobs[at].spec.unlisted and report.state in (State.WAITING, State.HELD):
+            return report._replace(reason=f"{NOT_YET_KNOWN}; {report.reason}")
+        return report
+
+    def _report_of(self, at: int) -> JobReport:
         job, state = self.plan.jobs[at], self.plan.states[at]
         report = JobReport(job.name, public_state(state), self._reasons.of(at), job.table, job.item)
         if state == State.READY:
@@ -132,7 +138,7 @@ class RunReader:
         if spec.slurm is not None:
             return "about to be handed to Slurm"
         stable = f"its files to stay unchanged for {show_duration(spec.wait_stable)}, then " if spec.wait_stable else ""
-        return f"waiting for {stable}a slot"
+        return f"waiting for {stable}{'its list to be made' if spec.unlisted else 'a slot'}"
 
     def _unmet_need(self, job: Job) -> str:
         if job.spec.wait_for and (missing := awaited_files(job, self._environment)[0]):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from vsls.errors import Busy
 from vsls.model import Definitions
+from vsls.plan import renewal
 from vsls.plan.marks import CANCELS, END, FAIL, KILL, LOST, OUTCOME, QUEUED, SKIP, START, marker_name
 from vsls.plan.pairs import undone_after, with_pairs
 from vsls.plan.plan import Plan
@@ -26,17 +27,28 @@ IsByHand = Callable[[str], bool]  # of a marker's name
 class Request(NamedTuple):
     jobs: Collection[str]
     alone: Collection[str] = ()  # those of them whose descendants stay as they are
+    anew: Collection[str] = ()  # tables whose lists go; if they are among the jobs too, so do their items' markers
 
     @classmethod
     def merged(cls, requests: Collection[Request]) -> Request:
         jobs = {job for request in requests for job in request.jobs}
         followed = {job for request in requests for job in set(request.jobs).difference(request.alone)}
-        return cls(jobs, jobs - followed)
+        return cls(jobs, jobs - followed, {table for request in requests for table in request.anew})
+
+    @property
+    def waiting(self) -> set[str]:
+        """These may not start meanwhile."""
+        return {*self.jobs, *self.anew}
 
 
-def choose(plan: Plan, picked: Collection[int], alone: bool, is_by_hand: IsByHand) -> tuple[Definitions, Request]:
-    """What the run is to do from now on, and the jobs to clear. With no job `picked`, this is `resume`."""
-    first = set(picked) or _failed(plan)
+def choose(
+    plan: Plan, picked: Collection[int], alone: bool, is_by_hand: IsByHand, tables: Collection[str] = ()
+) -> tuple[Definitions, Request]:
+    """What the run is to do from now on, and the jobs to clear. With no job `picked`, this is `resume`.
+
+    The lists of `tables` are to be made anew.
+    """
+    first = (set(picked) or _failed(plan)).union(plan.members(plan.position[table] for table in tables))
     followed = set() if alone else set(first)
     below = _below(plan, followed, past_hand=bool(picked))
     followed |= {
@@ -47,6 +59,11 @@ def choose(plan: Plan, picked: Collection[int], alone: bool, is_by_hand: IsByHan
     chosen = first | followed
     chosen |= {at for at in with_pairs(plan, chosen) if not _is_skipped_by_hand(plan, at, is_by_hand)}
     request = Request(_names(plan, chosen), _names(plan, chosen - followed))
+    if plan.definitions.recipes:
+        below_lists = () if alone else renewal.lists_below(plan, first | below)
+        request = _with_lists(plan, request, {*tables, *below_lists}, alone)
+        touched = {plan.jobs[at].table for at in picked if plan.marks_of_table(plan.jobs[at])}
+        request = request._replace(jobs=[*request.jobs, *sorted(touched.difference(request.jobs))])
 
     definitions, losses = plan.definitions, dict(plan.definitions.losses)
     for at in first:
@@ -55,7 +72,22 @@ def choose(plan: Plan, picked: Collection[int], alone: bool, is_by_hand: IsByHan
         elif plan.states[at] == State.LOST:
             losses[plan.jobs[at].name] = losses.get(plan.jobs[at].name, 0) + 1
     asked = chosen if definitions.only_asked else first
-    return _asking_for(definitions, _names(plan, asked))._replace(losses=losses), request
+    return _asking_for(
+        definitions, [*_names(plan, asked), *tables, *(request.anew if definitions.only_asked else ())]
+    )._replace(losses=losses), request
+
+
+def _with_lists(plan: Plan, request: Request, tables: Collection[str], alone: bool = False) -> Request:
+    """Add these tables, those that ended without items and run again, and all whose lists depend on theirs."""
+    recipes, jobs = plan.definitions.recipes, set(request.jobs)
+    ended = {table for table in jobs.intersection(recipes) if plan.marks.get(table, 0) & OUTCOME}
+    # A job without a list runs again only if it was chosen, which one that is marked by hand may not be.
+    anew = {table for table in tables if plan.graph.items(table) or table in jobs or not plan.marks.get(table)}
+    anew |= {table for table in ended if not plan.graph.items(table)}
+    linked = renewal.with_linked(plan, anew, alone)
+    cleared = anew if alone else anew | {table for table in linked if not plan.marks.get(table, 0) & (END | SKIP)}
+    added = sorted(cleared - jobs)
+    return Request([*request.jobs, *added], [*request.alone, *added * alone], sorted(linked if alone else cleared))
 
 
 def refuse_if_blocked(
@@ -75,21 +107,33 @@ def outdated(plan: Plan, is_by_hand: IsByHand) -> Request:
     """
     jobs, alone = plan.jobs, set(plan.definitions.alone)
     started = {at for at, job in enumerate(jobs) if plan.marks.get(job.name, 0) & (START | OUTCOME)}
-    if not started:
+    if not started and not plan.graph.lists:
         return Request(())
     coming = {at for at, state in enumerate(plan.states) if state in YET_TO_START and at not in started}
-    coming -= {plan.position.get(name) for name in plan.requested}
-    below = _below(plan, (at for at in coming if jobs[at].name not in alone), past_hand=False)
+    coming = {at for at in coming if not plan.is_requested(jobs[at])}
+    tops = {at for at in coming if jobs[at].name not in alone and jobs[at].table not in alone}
+    below = _below(plan, tops, past_hand=False)
+    tables = set(plan.definitions.recipes).intersection(plan.definitions.stale)
+    tables = renewal.with_linked(plan, tables | renewal.lists_below(plan, tops | below) & _had_turn(plan))
+    # Without its list, a job need not wait for the items of a parent, and so is not outdated by them.
+    below = {at for at in below if not plan.leaves_it_to_items(jobs[at]) or jobs[at].name in tables}
+    tables = {table for table in tables & plan.graph.lists.keys() if plan.graph.items(table)}
     below.update(plan.position[name] for name in plan.definitions.stale if name in plan.position)
     followed = {at for at in below & started if plan.states[at] != State.LOST and _was_dealt_with(plan, at, is_by_hand)}
     followed |= {at for at in started if _was_skipped_too_soon(plan, at) and _was_dealt_with(plan, at, is_by_hand)}
     paired = with_pairs(plan, coming | followed) - followed
     chosen = followed | {at for at in paired if at in coming or not _is_skipped_by_hand(plan, at, is_by_hand)}
     chosen = {at for at in chosen if jobs[at].name not in plan.left_out}
-    if all(jobs[at].name in plan.requested for at in chosen & started):
+    if all(plan.is_requested(jobs[at]) for at in chosen & started) and tables.issubset(plan.requested):
         return Request(())
-    only_for_pair = {at for at in chosen - followed if at in started or jobs[at].name in alone}
-    return Request(_names(plan, chosen), _names(plan, only_for_pair))
+    only_for_pair = {at for at in chosen - followed if at in started or not alone.isdisjoint(jobs[at][:2])}
+    return _with_lists(plan, Request(_names(plan, chosen), _names(plan, only_for_pair)), tables)
+
+
+def _had_turn(plan: Plan) -> set[str]:
+    return {
+        table for table in plan.definitions.recipes if table in plan.graph.lists or plan.marks.get(table, 0) & OUTCOME
+    }
 
 
 def may_outdate(plan: Plan, at: int, former: str) -> bool:
@@ -100,6 +144,8 @@ def may_outdate(plan: Plan, at: int, former: str) -> bool:
     job = plan.jobs[at]
     if former in (State.BLOCKED, State.STOPPED):
         return plan.states[at] not in SETTLED or bool(plan.marks.get(job.name, 0) & START)
+    if plan.states[at] == State.BUNDLE:  # its list has come, perhaps from a host that was behind
+        return any(plan.passes(parent) & PENDING for parent in plan.graph.awaited_parents(job.name))
     if job.spec.when == "success" or job.name in plan.left_out:
         return False
     return bool(plan.marks.get(job.name, 0) & (START | OUTCOME) and plan.upstream(at) & PENDING)
@@ -108,16 +154,44 @@ def may_outdate(plan: Plan, at: int, former: str) -> bool:
 def before_clearing(plan: Plan, request: Request) -> Definitions:
     """What must be stored first, since the markers will no longer say it."""
     definitions, cleared = plan.definitions, set(request.jobs)
+    anew, owed = set(request.anew).intersection(definitions.recipes), owed_undos(plan)
     return _asking_for(definitions, _acted(plan, request))._replace(
-        owed=_owed(plan),
+        owed=owed,
         undone=undone_after(plan, cleared),
-        stale=sorted(set(definitions.stale) - cleared),
-        alone=sorted({*(set(definitions.alone) - cleared), *request.alone}),
+        stale=sorted(set(definitions.stale) - cleared - anew),
+        alone=sorted({*(renewal.by_item(plan, definitions.alone) - cleared), *request.alone, *(anew - cleared)}),
+        editions=renewal.next_editions(definitions.editions, anew),
+        kept=renewal.rows_to_keep(plan, set(owed), anew),
         attempts={job: count for job, count in definitions.attempts.items() if job not in cleared},
     )
 
 
-def _owed(plan: Plan) -> list[str]:
+def with_old_items(plan: Plan, request: Request, is_by_hand: IsByHand) -> Request:
+    """The markers of a list that goes also name the items that the request's author did not know of."""
+    tables = set(request.anew).intersection(request.jobs)
+    names = [name for name in plan.marks if "." in name and name.partition(".")[0] in tables] if tables else ()
+    old = (name for name in names if not plan.marks[name] & LOST and _has_own_markers(plan, name, is_by_hand))
+    return request._replace(jobs={*request.jobs, *old})
+
+
+def dropped_items(plan: Plan, is_by_hand: IsByHand) -> list[str]:
+    """Those that have left markers and are in their table's list no more."""
+    lists = plan.graph.lists
+    names = (name for name in plan.marks if name not in plan.position and name.partition(".")[0] in lists)
+    return [name for name in names if _has_own_markers(plan, name, is_by_hand)] if lists else []
+
+
+def _has_own_markers(plan: Plan, name: str, is_by_hand: IsByHand) -> bool:
+    """Whether vsls has marked the job, and the user has not overruled that."""
+    marks = plan.marks[name]
+    if marks & END and marks & (START | FAIL | LOST) != START:
+        return False
+    if marks & (SKIP | FAIL) and marks & (START | SKIP) != START:
+        return not is_by_hand(marker_name(name, SKIP if marks & SKIP else FAIL))
+    return bool(marks & (START | QUEUED))
+
+
+def owed_undos(plan: Plan) -> list[str]:
     """The `undoes` jobs whose work is still to be done."""
     return [
         job.name
@@ -129,7 +203,7 @@ def _owed(plan: Plan) -> list[str]:
 def undos_to_start(plan: Plan, is_by_hand: IsByHand) -> list[str]:
     """Those that are owed, and that would never start if the run were closed now."""
     found = []
-    for name in set(_owed(plan)) - plan.left_out:
+    for name in set(owed_undos(plan)) - plan.left_out:
         marks, spec = plan.marks.get(name, 0), plan.jobs[plan.position[name]].spec
         may_run_again = marks & (START | OUTCOME | KILL) == START and (spec.retries or spec.rerun_lost)
         if may_run_again or not (
@@ -175,10 +249,7 @@ def _below(plan: Plan, tops: Iterable[int], past_hand: bool) -> set[int]:
 def _was_dealt_with(plan: Plan, at: int, is_by_hand: IsByHand) -> bool:
     """By vsls. What the user has touched stands."""
     name = plan.jobs[at].name
-    marks = plan.marks.get(name, 0)
-    if name in plan.left_out or _is_done_by_hand(plan, at) or _is_skipped_by_hand(plan, at, is_by_hand):
-        return False
-    return bool(marks & (START | SKIP)) or (bool(marks & FAIL) and not is_by_hand(marker_name(name, FAIL)))
+    return name not in plan.left_out and _has_own_markers(plan, name, is_by_hand)
 
 
 def _was_skipped_too_soon(plan: Plan, at: int) -> bool:

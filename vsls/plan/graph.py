@@ -2,63 +2,102 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
 from vsls.errors import UsageError
-from vsls.model import Job, Spec
+from vsls.model import Item, Job, Spec
 from vsls.text import did_you_mean, is_glob, quoted, safe_name
 
 MOST_EDGES, MOST_COMPARED = 5_000_000, 20_000_000
 _BUNDLE = Spec()
 
 
+def bundle(name: str, parents: Sequence[int]) -> Job:
+    return Job(name, "", _BUNDLE, parents)
+
+
+def is_selection(job: Job) -> bool:
+    """A bundle of the items that a name or glob picks. It may bear the name of an item that is not yet known."""
+    return not job.table and "." in job.name
+
+
 class Graph:
-    def __init__(self, jobs: Sequence[Job] = ()) -> None:
-        self.jobs = list(jobs)
-        self._position = {job.name: at for at, job in enumerate(jobs) if not is_glob(job.name)}
-        self._tables = {name.lower(): at for name, at in self._position.items() if "." not in name}
+    def __init__(self, jobs: list[Job], among: Iterable[int] = (), is_limited: bool = True) -> None:
+        """New nodes are appended to `jobs`. Of those that are there already, only these `among` them can be found."""
+        self.jobs = jobs
+        self._position: dict[str, int] = {}  # an item is also found by its exact text
+        self._tables: dict[str, int] = {}
+        self._unlisted: list[int] = []
+        self._bundles: dict[str, int] = {}  # by the pattern that they stand for
         self._sorted_names: list[str] = []
         self._sorted_backwards: list[str] = []
         self._edges = self._compared = 0
-        self._hints_left = 20  # each one searches all names
+        self._is_limited = is_limited
+        self.hints_left = 20  # each one searches all names
+        for at in among:
+            if jobs[at].table or not (is_selection(jobs[at]) or is_glob(jobs[at].name)):
+                self._index(at)
 
-    def add_table(self, name: str, spec: Spec, items: Sequence[tuple[str, str]] | None) -> range:
-        """Add one job, or one for each (item, file), and return their positions."""
+    def add_table(self, name: str, spec: Spec, items: Sequence[Item] | None) -> range:
+        """Add one job, or one for each item, and return their positions."""
         first = len(self.jobs)
         if items is None:
-            self._tables[name.lower()] = self._add(Job(name, name, spec, []))
+            self._add(Job(name, name, spec, []))
             return range(first, first + 1)
-        for item, file in items:
-            self._add(Job(f"{name}.{safe_name(item)}", name, spec, [], item, file))
+        for text, file, variables in items:
+            self._add(Job(f"{name}.{safe_name(text)}", name, spec, [], text, file, None, variables))
         positions = range(first, len(self.jobs))
-        self._tables[name.lower()] = self._add(Job(name, "", _BUNDLE, list(positions)))
+        self._add(bundle(name, list(positions)))
         return positions
 
-    def find(self, pattern: str, child: Job | None = None, noun: str = "job") -> int:
+    def find(self, pattern: str, own_table: str = "", noun: str = "job") -> int:
         """The node that a name or a glob stands for. A glob leaves out the child's own table."""
-        if pattern in self._position and not is_glob(pattern):
-            return self._position[pattern]
-        table, dot, item = pattern.partition(".")
-        if table.lower() in self._tables:
-            name = self.jobs[self._tables[table.lower()]].name
-            for spelling in (f"{name}.{item}", f"{name}.{safe_name(item)}") if dot else (name,):
-                if spelling in self._position and not is_glob(spelling):
-                    return self._position[spelling]
-        if is_glob(pattern):
-            return self._find_glob(pattern, child.table if child else "")
-        self._hints_left -= 1
-        hint = did_you_mean(pattern, self._position) if self._hints_left > 0 else ""
-        raise ValueError(f"unknown {noun} {quoted(pattern)}{hint}")
+        if (at := self._named(pattern)) is not None:
+            return at
+        # Most globs can't match the child itself, and then one bundle serves every child.
+        prefix = _literal_prefix(pattern)
+        may_match_child = own_table and (own_table.startswith(prefix) or prefix.startswith(own_table + "."))
+        key = f"{pattern}/{own_table}" if may_match_child else pattern
+        if key not in self._bundles:
+            if not (matches := self.matches(pattern, own_table)):
+                if is_glob(pattern):
+                    raise ValueError(f"{quoted(pattern)} matches no job")
+                self.hints_left -= 1
+                hint = did_you_mean(pattern, self._position) if self.hints_left > 0 else ""
+                raise ValueError(f"unknown {noun} {quoted(pattern)}{hint}")
+            self._bundles[key] = len(self.jobs)
+            self.jobs.append(bundle(pattern, []))
+            self.link(self._bundles[key], matches, None)
+        return self._bundles[key]
+
+    def matches(self, pattern: str, own_table: str = "") -> list[int]:
+        """A job whose items are not yet known stands in for those of them that may match."""
+        if (at := self._named(pattern)) is not None:
+            return [at]
+        names = self._candidates(pattern) if is_glob(pattern) else ()
+        found = {self._position[name] for name in names if fnmatchcase(name, pattern)}
+        if "." in pattern:
+            found.update(at for at in self.tables_like(pattern, self._unlisted) if self.jobs[at].spec.unlisted)
+        return sorted(at for at in found if self.jobs[at].name.partition(".")[0] != own_table)
+
+    def tables_like(self, pattern: str, among: Iterable[int] | None = None) -> list[int]:
+        """Those that the pattern's part before its dot means."""
+        head = pattern.partition(".")[0].lower()
+        if not is_glob(head):
+            return [self._tables[head]] if head in self._tables else []
+        tables = self._tables.values() if among is None else among
+        return [at for at in tables if fnmatchcase(self.jobs[at].name.lower(), head)]
 
     def link(self, at: int, parents: Sequence[int], undoes: int | None) -> None:
         self._edges += len(parents)
-        if self._edges > MOST_EDGES:
+        if self._edges > MOST_EDGES and self._is_limited:
             raise OverflowError(f"more than {MOST_EDGES:,} dependencies")
-        name, table, spec, _, item, file, _ = self.jobs[at]
-        self.jobs[at] = Job(name, table, spec, parents, item, file, undoes)
+        name, table, spec, _, item, file, _, variables = self.jobs[at]
+        self.jobs[at] = Job(name, table, spec, parents, item, file, undoes, variables)
 
     def in_order(self, on_cycle: Callable[[list[Job]], None]) -> tuple[list[Job], list[int]]:
         """The jobs with parents first and otherwise as defined, and the new position of each old one."""
@@ -82,34 +121,35 @@ class Graph:
                 else:
                     del path[stack.pop()]
                     new_position[at] = len(ordered)
-                    name, table, spec, parents, item, file, undoes = jobs[at]
+                    name, table, spec, parents, item, file, undoes, variables = jobs[at]
                     parents = [new_position[parent] for parent in parents]
                     undoes = undoes if undoes is None else new_position[undoes]
-                    ordered.append(Job(name, table, spec, parents, item, file, undoes))
+                    ordered.append(Job(name, table, spec, parents, item, file, undoes, variables))
         return ordered, new_position
 
-    def _add(self, job: Job) -> int:
-        self._position[job.name] = len(self.jobs)
+    def _add(self, job: Job) -> None:
         self.jobs.append(job)
-        return len(self.jobs) - 1
+        self._index(len(self.jobs) - 1)
 
-    def _find_glob(self, pattern: str, own_table: str) -> int:
-        # Most globs can't match the child itself, and then one bundle serves every child.
-        prefix = _literal_prefix(pattern)
-        may_match_child = own_table and (own_table.startswith(prefix) or prefix.startswith(own_table + "."))
-        key = f"{pattern}/{own_table}" if may_match_child else pattern
-        if key not in self._position:
-            matches = sorted(
-                self._position[name]
-                for name in self._candidates(pattern)
-                if fnmatchcase(name, pattern) and name.partition(".")[0] != own_table
-            )
-            if not matches:
-                raise ValueError(f"{quoted(pattern)} matches no job")
-            self._position[key] = len(self.jobs)
-            self.jobs.append(Job(pattern, "", _BUNDLE, []))
-            self.link(self._position[key], matches, None)
-        return self._position[key]
+    def _index(self, at: int) -> None:
+        job = self.jobs[at]
+        self._position[job.name] = at
+        if job.item is None:
+            self._tables[job.name.lower()] = at
+            if job.spec.unlisted:
+                self._unlisted.append(at)
+        elif len(job.name) != len(job.table) + 1 + len(job.item) or not job.name.endswith(job.item):
+            self._position.setdefault(f"{job.table}.{job.item}", at)
+
+    def _named(self, pattern: str) -> int | None:
+        table, dot, item = pattern.partition(".")
+        if (at := self._tables.get(table.lower())) is None or not dot:
+            return at
+        name = f"{self.jobs[at].name}.{item}"
+        at = None if item == "*" else self._position.get(name)
+        if at is None and "[" in item:  # a variable's value has these escaped
+            return self._position.get(re.sub(r"\[([*?[])\]", r"\1", name))
+        return at
 
     def _candidates(self, pattern: str) -> list[str]:
         """The names that begin as the glob does, or those that end so if they are fewer."""
@@ -119,7 +159,7 @@ class Graph:
         heads = _starting_with(self._sorted_names, _literal_prefix(pattern))
         tails = _starting_with(self._sorted_backwards, _literal_prefix(pattern[::-1]))
         self._compared += min(len(heads), len(tails))
-        if self._compared > MOST_COMPARED:
+        if self._compared > MOST_COMPARED and self._is_limited:
             raise OverflowError(f"the globs in after have to be compared with more than {MOST_COMPARED:,} names")
         if len(heads) <= len(tails):
             return [self._sorted_names[at] for at in heads]
@@ -143,8 +183,8 @@ def is_meant(name: str, pattern: str) -> bool:
 
 
 def select(jobs: Sequence[Job], patterns: Sequence[str]) -> list[int]:
-    """The jobs that a user means by these names, `each` tables or globs."""
-    graph = Graph(jobs)
+    """The jobs that a user means by these names, `each` tables or globs. For items not yet known, their job."""
+    graph = Graph(list(jobs), range(len(jobs)))
     try:
         chosen, nodes = set(), [graph.find(pattern) for pattern in patterns]
     except (ValueError, OverflowError) as error:
@@ -157,3 +197,16 @@ def select(jobs: Sequence[Job], patterns: Sequence[str]) -> list[int]:
         else:
             nodes += job.parents
     return sorted(chosen)
+
+
+def marker_names(jobs: Sequence[Job], chosen: Iterable[int], pattern: str) -> list[str]:
+    """For a hold or a kill of what `select` chose. An item can be named before its list is there, but not by a glob."""
+    names, item = [], pattern.partition(".")[2]
+    for job in (jobs[at] for at in chosen):
+        if job.spec.unlisted and not is_meant(job.name, pattern):
+            if is_glob(item):
+                raise UsageError(f"the items of {job.name} are not yet known; name one of them exactly, or {job.name}")
+            names.append(f"{job.name}.{safe_name(item)}")
+        else:
+            names.append(job.name)
+    return names

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vsls.model import Job, Spec
@@ -20,18 +20,19 @@ class Node(NamedTuple):
     stage: int  # 0 without parents, else one more than the latest parent's
 
 
-def nodes_of(jobs: Sequence[Job]) -> list[Node]:
-    """By stage."""
+def nodes_of(jobs: Sequence[Job], order: Iterable[int] | None = None) -> list[Node]:
+    """By stage. `order` has the parents first, where `jobs` does not."""
     users = Counter(parent for job in jobs for parent in job.parents)
     nodes: dict[str, Node] = {}
-    stands_for: list[Sequence[str]] = []
-    for at, job in enumerate(jobs):
+    stands_for: list[Sequence[str]] = [()] * len(jobs)
+    for at in order or range(len(jobs)):
+        job = jobs[at]
         parents = {name: None for parent in job.parents for name in stands_for[parent]}
         name = job.table or job.name
         if not job.table and not (is_glob(name) and users[at] > 1 and len(parents) * users[at] > _MOST_GLOB_EDGES):
-            stands_for.append(list(parents))
+            stands_for[at] = list(parents)
             continue
-        stands_for.append([name])
+        stands_for[at] = [name]
         node = nodes.get(name) or Node(name, job.spec, [], {}, 0)
         node.jobs.extend([at] if job.table else [])
         parents.pop(name, None)

@@ -72,8 +72,8 @@ def _spanning(plan: Plan, undos: list[int], inside: set[int]) -> set[int]:
             for member in plan.members([node]):
                 below[member] |= 1 << bits[node]
     through = [0] * len(jobs)
-    for at, job in enumerate(jobs):
-        for parent in job.parents:
+    for at in plan.graph.order():
+        for parent in jobs[at].parents:
             below[at] = below[at] | below[parent] if below[at] else below[parent]
             if through[parent] and not _is_barrier(plan, at):
                 through[at] = through[at] | through[parent] if through[at] else through[parent]

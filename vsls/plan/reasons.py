@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import islice
 
-from vsls.plan.marks import HOLD, MASTER, marker_name
+from vsls.plan.marks import END, HOLD, MASTER, SKIP, marker_name
 from vsls.plan.plan import Plan
 from vsls.plan.rule import FAILURE, FAILURES, PENDING, RESCUE_FAILURE, SETTLED, State, hold_on
-from vsls.text import some_of
+from vsls.text import quoted, some_of
 
+NOT_YET_KNOWN = "items not yet known"
 PUBLIC_STATES = {
     State.READY: State.WAITING,
     State.STOPPED: State.BLOCKED,
@@ -48,18 +50,27 @@ class Reasons:
         if state == State.TO_SKIP:
             if job.name in plan.left_out:
                 return "left out by --only or --skip"
+            if job.item is not None and plan.marks_of_table(job) & (END | SKIP):
+                return f"{job.table} was marked by hand"
             return "nothing upstream failed" if job.undoes is None else f"{plan.jobs[job.undoes].name} did not start"
+        if state == State.TO_FAIL and (name := plan.unmatched_parent(job)):
+            return f"it is to run after {quoted(name)}, but the list has no such item"
         return {State.TO_FAIL: "killed before it started", State.TO_RECALL: "leaving Slurm's queue"}.get(state, "")
 
     def _waiting_for(self, at: int) -> str:
         plan = self._plan
-        pending = [parent for parent in plan.jobs[at].parents if plan.passes(parent) & PENDING]
+        pending = [parent for parent in self._parents(at) if plan.passes(parent) & PENDING]
         shown = []
         for parent in islice(pending, 3):
             cause = self._cause(parent, PENDING) if plan.states[parent] in SETTLED - {State.BUNDLE} else parent
             state = public_state(plan.states[cause])
             shown.append(plan.jobs[cause].name + ("" if state in (State.WAITING, State.BUNDLE) else f" ({state})"))
         return "waiting for " + some_of(shown, total=len(pending))
+
+    def _parents(self, at: int) -> Sequence[int]:
+        job = self._plan.jobs[at]
+        is_waiting = job.spec.unlisted and self._plan.states[at] == State.WAITING
+        return self._plan.before_list(job.name) if is_waiting else job.parents
 
     def _cause(self, at: int, flag: int) -> int:
         """The nearest job upstream from which `flag` stems."""

@@ -48,7 +48,7 @@ class Facts(Protocol):
 
     marks: dict[str, int]
     requested: Collection[str]  # these wait to be run again
-    left_out: frozenset[str]  # by --only or --skip
+    left_out: set[str]  # by --only or --skip
 
     def is_stopped(self, job: Job, upstream: int) -> bool:
         """By a cancel, or because `end_after` is reached."""
@@ -56,13 +56,20 @@ class Facts(Protocol):
     def has_to_undo(self, job: Job) -> bool:
         """Whether the job that this one `undoes` has started."""
 
+    def marks_of_table(self, job: Job) -> int:
+        """What was touched for a job whose items were not yet known goes for them all."""
+
+    def unmatched_parent(self, job: Job) -> str: ...
+
+    def leaves_it_to_items(self, job: Job) -> bool: ...
+
 
 def decide(job: Job, upstream: int, is_rescue: bool, facts: Facts) -> tuple[str, int]:
     """A job's state, and what it passes down. A rescue is a job that runs only after a failure."""
     marks = facts.marks.get(job.name, 0)
     if is_running(marks):
         return State.RUNNING, upstream | PENDING
-    if job.name in facts.requested:
+    if job.name in facts.requested or job.table in facts.requested:
         return State.WAITING, upstream | PENDING
     if marks & END:
         # A touched `_end` frees the children at once. After a real run they still wait if a job above is run again.
@@ -80,7 +87,8 @@ def decide(job: Job, upstream: int, is_rescue: bool, facts: Facts) -> tuple[str,
 
 
 def _decide_unstarted(job: Job, upstream: int, is_rescue: bool, facts: Facts) -> str:
-    if job.name in facts.left_out:
+    table_marks = 0 if job.item is None else facts.marks_of_table(job)
+    if job.name in facts.left_out or table_marks & (END | SKIP):
         return State.TO_SKIP
     if job.spec.when == "success" and upstream & (RESCUE_FAILURE if is_rescue else FAILURE):
         return State.BLOCKED
@@ -88,9 +96,10 @@ def _decide_unstarted(job: Job, upstream: int, is_rescue: bool, facts: Facts) ->
         return State.STOPPED
     if upstream & PENDING:
         return State.HELD if hold_on(job, facts.marks) else State.WAITING
-    if (is_rescue and not upstream & FAILURE) or (job.undoes is not None and not facts.has_to_undo(job)):
+    is_needless = (is_rescue and not upstream & FAILURE) or (job.undoes is not None and not facts.has_to_undo(job))
+    if is_needless and not facts.leaves_it_to_items(job):
         return State.TO_SKIP
-    if facts.marks.get(job.name, 0) & KILL:
+    if (facts.marks.get(job.name, 0) | table_marks) & KILL or (job.undoes is None and facts.unmatched_parent(job)):
         return State.TO_FAIL
     if facts.marks.get(MASTER, 0) & HOLD or hold_on(job, facts.marks):
         return State.HELD

@@ -171,6 +171,15 @@ class Files:
                     self.remove_tree(f"{path}/{name}", between)
                 os.rmdir(path)
 
+    def catch_up(self, path: str) -> None:
+        """Make this host see a file as another host has just left it."""
+        try:
+            self._refresh(os.path.dirname(path))
+            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+        except OSError:
+            with suppress(OSError):
+                self.exists(path)
+
     def _refresh(self, folder: str) -> None:
         scratch = f"{folder}/{SCRATCH}{os.urandom(6).hex()}"
         try:
@@ -181,3 +190,9 @@ class Files:
             # Who may only read makes do with the plain listing.
             if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, *NO_SPACE):
                 raise
+
+
+def catch_up(path: str) -> None:
+    """For a user's file, on whatever filesystem it is."""
+    if (files := Files(os.path.dirname(path))).shared:
+        files.catch_up(path)

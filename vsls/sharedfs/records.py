@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from zlib import crc32
 
 from vsls.errors import VslsError
-from vsls.model import FORMAT
+from vsls.model import FORMAT, FORMAT_WITH_LISTS
 from vsls.sharedfs.files import Files, sync_folder
 from vsls.sharedfs.generations import Generations
 from vsls.sharedfs.publisher import Publisher
@@ -21,12 +21,12 @@ T = TypeVar("T")
 
 
 def check_format(path: str, found: object) -> None:
-    if str(found).isascii() and str(found).isdigit() and int(str(found)[:9]) > FORMAT:
+    if str(found).isascii() and str(found).isdigit() and int(str(found)[:9]) > FORMAT_WITH_LISTS:
         raise VslsError(f"{path} has format {found}, which a newer vsls wrote; use that one")
 
 
 def encode(value: Value, publisher: Publisher) -> bytes:
-    body = json.dumps({**value, "format": FORMAT, "token": publisher.token()}, separators=(",", ":")).encode()
+    body = json.dumps({"format": FORMAT, **value, "token": publisher.token()}, separators=(",", ":")).encode()
     return b"%s\n%08x\n" % (body, crc32(body))
 
 

@@ -68,7 +68,7 @@ class Chain:
         return Liveness(self.files, self.seen, acts)
 
     def run(self, run_id: str) -> RunFolder:
-        return RunFolder(f"{self.runs}/{run_id}")
+        return RunFolder(self.root, run_id)
 
 
 def _is_chain(root: str) -> bool:
@@ -77,10 +77,12 @@ def _is_chain(root: str) -> bool:
 
 
 class RunFolder:
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, root: str, run_id: str) -> None:
+        self.path = path = f"{root}/runs/{run_id}"
         self.definitions = f"{path}/.definitions"
         self.parameters = f"{path}/.definitions/parameters"
+        self.lists = f"{path}/.lists"
+        self.scratch = f"{path}/scratch"
         self.report = f"{path}/report.html"
         # Closing the run removes `live`, and with it every way to publish in the run's name.
         self.live = live = f"{path}/.live"

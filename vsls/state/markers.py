@@ -16,9 +16,9 @@ def claim_of(chain: Chain, job: str) -> Note:
     return notes.read(chain.files, chain.status, marker_name(job, START))
 
 
-def by_hand_test(chain: Chain) -> Callable[[str], bool]:
-    """Tells whether a marker in status/ was touched by a user."""
-    return lambda marker: "token" not in notes.read(chain.files, chain.status, marker)
+def by_hand_test(chain: Chain, folder: str = "") -> Callable[[str], bool]:
+    """Tells whether a marker, by default in status/, was touched by a user."""
+    return lambda marker: "token" not in notes.read(chain.files, folder or chain.status, marker)
 
 
 def report_of(job: JobReport, outcome: Note) -> JobReport:

@@ -50,7 +50,7 @@ class Requests:
                     os.unlink(f"{self._folder}/{name}")
 
     def ask_again(self, publisher: Publisher, request: Request) -> str:
-        name, value = _AGAIN + publisher.token(), {"jobs": sorted(request.jobs), "alone": sorted(request.alone)}
+        name, value = _AGAIN + publisher.token(), {key: sorted(names) for key, names in request._asdict().items()}
         publisher.publish(f"{self._folder}/{name}", records.encode(value, publisher), durable=True)
         sync_folder(self._folder)
         return name
@@ -62,7 +62,7 @@ class Requests:
             if name.startswith(_AGAIN):
                 value = records.decode(path := f"{self._folder}/{name}", self._files.read(path))
                 jobs: list[str] = value.get("jobs", [])
-                found[name] = Request(jobs, value.get("alone", jobs))
+                found[name] = Request(jobs, value.get("alone", jobs), value.get("anew", ()))
         return found
 
     def remove(self, publisher: Publisher, names: Iterable[str]) -> None:

@@ -18,7 +18,7 @@ from vsls.text import epoch_of
 
 def open_folders(chain: Chain, publisher: Publisher, run: Run, is_new: bool = False) -> None:
     files, folder = chain.files, chain.run(run.id)
-    for path in (folder.path, folder.live):
+    for path in (folder.path, folder.live, folder.scratch):
         files.make_folder(path)
     for path in (folder.drafts, folder.requests, folder.locks, folder.submitted):
         files.make_folder(path)

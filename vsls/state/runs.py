@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from vsls.errors import UsageError
 from vsls.model import FORMAT, RESULTS, Definitions, Entry, Job, Run, Spec
+from vsls.plan.growth import GrowingGraph
 from vsls.plan.marks import (
     CANCELS,
     END,
@@ -137,7 +138,7 @@ def definitions_of(chain: Chain, state: RunState) -> Definitions:
 
 def current_jobs(chain: Chain) -> Sequence[Job]:
     state = current(chain)
-    return definitions_of(chain, state).jobs if state else ()
+    return GrowingGraph(definitions_of(chain, state)).jobs if state else ()
 
 
 def start_content(publisher: Publisher, run: Run) -> bytes:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vsls.host.identity import host_name
-from vsls.model import Definitions, Job, Run, Settings, Spec
+from vsls.model import FORMAT_WITH_LISTS, Definitions, Item, Job, Recipe, Run, Settings, Spec
 from vsls.sharedfs import records
 from vsls.sharedfs.publisher import Publisher
 from vsls.state.chain import Chain
+from vsls.state.lists import StoredLists
+
+_DEFAULTS = Spec()._asdict().items()
 
 
 class Snapshot(NamedTuple):
@@ -37,6 +40,8 @@ def save(
 
     `mode` is that of the job files: a copy must not be easier to read than they are.
     """
+    if definitions.lists:
+        StoredLists(chain, run.id, definitions.editions).add_missing(publisher, definitions.lists)
     return _write(chain, publisher, Snapshot(after + 1, definitions, run, time.time(), host_name()), mode)
 
 
@@ -54,33 +59,45 @@ def amend(chain: Chain, publisher: Publisher, snapshot: Snapshot, definitions: D
 def _write(chain: Chain, publisher: Publisher, snapshot: Snapshot, mode: int) -> Snapshot | None:
     definitions = snapshot.definitions
     specs = {job.table: job.spec for job in definitions.jobs}
-    defaults = Spec()._asdict().items()
     value = {
-        **definitions._asdict(),
+        **{key: given for key, given in definitions._asdict().items() if key != "lists"},
         "settings": definitions.settings._asdict(),
-        "specs": {
-            table: {key: given for (key, default), given in zip(defaults, spec) if given is not default}
-            for table, spec in specs.items()
+        "specs": {table: _given_in(spec) for table, spec in specs.items()},
+        "recipes": {
+            table: {**recipe._asdict(), "spec": _given_in(recipe.spec)} for table, recipe in definitions.recipes.items()
         },
         "jobs": [
-            (job.name, job.table, job.parents) if job.item is None and job.undoes is None else (*job[:2], *job[3:])
+            (job.name, job.table, job.parents)
+            if job.item is None and job.undoes is None
+            else (*job[:2], *job[3 : 7 + bool(job.variables)])
             for job in definitions.jobs
         ],
         "run": {key: given for key, given in snapshot.run._asdict().items() if given != Run._field_defaults.get(key)},
         "time": snapshot.time,
         "host": snapshot.host,
     }
-    return (
-        snapshot if _record_of(chain, snapshot.run.id, mode).write(publisher, snapshot.generation - 1, value) else None
-    )
+    if definitions.recipes or any(job.variables or job.spec.made_later for job in definitions.jobs):
+        value["format"] = FORMAT_WITH_LISTS
+    if not _record_of(chain, snapshot.run.id, mode).write(publisher, snapshot.generation - 1, value):
+        return None
+    StoredLists(chain, snapshot.run.id, definitions.editions).discard_older(publisher)
+    return snapshot
+
+
+def _given_in(spec: Spec) -> dict[str, Any]:
+    return {key: given for (key, default), given in zip(_DEFAULTS, spec) if given is not default}
 
 
 def load(chain: Chain, run_id: str) -> Snapshot | None:
-    """None if it is damaged, pruned or not for this user's eyes."""
+    """With the lists that have been made. None if it is damaged, pruned or not for this user's eyes."""
     try:
-        generation, value = _record_of(chain, run_id).read()
+        return _load(chain, run_id)
     except PermissionError:
         return None
+
+
+def _load(chain: Chain, run_id: str) -> Snapshot | None:
+    generation, value = _record_of(chain, run_id).read()
     if not value:
         return None
     specs = {table: Spec(**given) for table, given in value["specs"].items()}
@@ -89,6 +106,12 @@ def load(chain: Chain, run_id: str) -> Snapshot | None:
     if "alone" not in value and generation > 1:
         # It does not say which jobs were asked for alone, so any that has run may be.
         snapshot["alone"] = [name[:-4] for name in chain.files.listing(chain.run(run_id).path) if name.endswith(".log")]
+    recipes = {
+        table: Recipe(**{**given, "spec": Spec(**given["spec"])}) for table, given in value.get("recipes", {}).items()
+    }
+    kept = {table: [Item(*row) for row in rows] for table, rows in value.get("kept", {}).items()}
+    lists = dict(StoredLists(chain, run_id, value.get("editions", {})).read(recipes))
+    snapshot.update(recipes=recipes, kept=kept, lists=lists)
     definitions = Definitions(jobs, Settings(**value["settings"]), **snapshot)
     return Snapshot(generation, definitions, Run(**value["run"]), value["time"], value["host"])
 

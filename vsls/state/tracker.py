@@ -8,8 +8,10 @@ from collections.abc import Iterable
 from vsls.errors import Fenced
 from vsls.plan.again import Request
 from vsls.plan.plan import Plan
+from vsls.plan.rule import State
 from vsls.state import snapshots
 from vsls.state.chain import Chain
+from vsls.state.lists import StoredLists
 from vsls.state.requests import Listing, Requests
 from vsls.state.snapshots import Snapshot
 from vsls.times.pace import Pace
@@ -40,8 +42,10 @@ class Tracker:
             self._next_requests = began + (1.5 if shared else 0)
         if began >= self._next_markers:
             listed = {*(self._chain.files.names(self._chain.status) or ()), *assumed}
-            self.plan.update(listed - self.markers, self.markers - listed)
+            added, removed = listed - self.markers, self.markers - listed
+            self.plan.update(added, removed)
             self.markers = listed
+            self._read_lists(bool(added or removed or not self._next_markers))
             self._next_markers = began + self._pace.pause_after(time.monotonic() - began)
         self.next_look = time.monotonic() + (0.4 if shared else 0.1)
 
@@ -55,6 +59,18 @@ class Tracker:
         self.markers.discard(marker)
         self.plan.update((), (marker,))
 
+    @property
+    def stored_lists(self) -> StoredLists:
+        return StoredLists(self._chain, self.snapshot.run.id, self.snapshot.definitions.editions)
+
+    def _read_lists(self, has_news: bool) -> None:
+        """After the markers, so that no item's claim is seen without its list."""
+        plan = self.plan
+        missing = [table for table in plan.definitions.recipes if table not in plan.graph.lists]
+        if has_news or any(plan.state_of(table) == State.READY for table in missing):
+            for table, made in self.stored_lists.read(missing):
+                plan.add_list(table, made)
+
     def _read_requests(self) -> None:
         listing = self.requests.listing()
         if listing is None:
@@ -63,7 +79,7 @@ class Tracker:
             return
         run_id = self.snapshot.run.id
         pending = self.requests.pending(listing)
-        requested = Request.merged(pending.values()).jobs
+        requested = Request.merged(pending.values()).waiting
         is_newer = snapshots.generation_of(self._chain, run_id) > self.snapshot.generation
         if is_newer and (snapshot := snapshots.load(self._chain, run_id)):
             self.snapshot, self.plan = snapshot, Plan(snapshot.definitions, self.markers, requested)

@@ -51,7 +51,7 @@ def headline(report: RunReport, colour: bool) -> list[str]:
         line += f" after {elapsed}"
     lines = [f"{line} ({tally(state_counts(report.plan)) or 'no jobs'})"]
     if not run.whole:
-        left_out = some_of(report.plan.definitions.left_out)
+        left_out = some_of([job.name for job in report.plan.jobs if job.table and job.name in report.plan.left_out])
         lines.append(
             "a partial run: it began with --only or --skip" + f", which leaves out {left_out}" * bool(left_out)
         )
@@ -63,7 +63,7 @@ def headline(report: RunReport, colour: bool) -> list[str]:
 def rows_of(plan: Plan, chosen: Sequence[int] | None) -> list[Row]:
     """Jobs that were chosen by name are never folded."""
     by_state: dict[str, list[int]] = defaultdict(list)
-    for at in range(len(plan.jobs)) if chosen is None else chosen:
+    for at in plan.graph.order() if chosen is None else chosen:
         by_state[plan.states[at]].append(at)
     sizes = Counter(job.table for job in plan.jobs)
     rows: list[Row] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
 
 from vsls.config.needs import has_needs
 from vsls.engine.admission.files import FileWaits
@@ -26,7 +27,8 @@ class Admission:
         if changes.is_everything:
             self.ready.clear()
             self._files.waiting.clear()
-            self._locks, self._is_used = LockWaits(self._live), any(map(self.accepts, plan.jobs))
+            to_come = (Job(table, table, recipe.spec, ()) for table, recipe in plan.definitions.recipes.items())
+            self._locks, self._is_used = LockWaits(self._live), any(map(self.accepts, chain(plan.jobs, to_come)))
         for at in changes.jobs if self._is_used else ():
             job, state = plan.jobs[at], plan.states[at]
             if has_needs(job):

@@ -39,7 +39,7 @@ class Batches:
 
     def give(self, job: Job, assignment: Assignment, slots: int) -> None:
         batch = self._batch_from(job, slots) if self._is_plain(job) else [job]
-        jobs = [(job.name, job.table, tuple(job.spec), (), job.item, job.file, job.undoes) for job in batch]
+        jobs = [(job.name, job.table, tuple(job.spec), (), *job[4:]) for job in batch]
         needs = [(tuple(need), place) for need, place in assignment.needs]
         pid = self.pool.give((jobs, needs, *assignment[1:]))
         self._given[pid] = [job.name for job in batch]
@@ -95,9 +95,10 @@ def _freed_by(plan: Plan, parent: Job) -> Job | None:
     if len(children) != 1:
         return None
     at, job = children[0], plan.jobs[children[0]]
-    is_ordinary = job.spec.when == "success" and at not in plan.rescues and job.name not in plan.requested
+    is_ordinary = job.spec.when == "success" and at not in plan.rescues and not plan.is_requested(job)
     is_next = plan.states[at] == State.WAITING and plan.pending_parents(at) == 1
-    return job if is_ordinary and is_next and not plan.marks.get(job.name) else None
+    is_unmarked = not plan.marks.get(job.name) and not plan.marks_of_table(job) and job.name not in plan.left_out
+    return job if is_ordinary and is_next and is_unmarked else None
 
 
 class _Runner:

@@ -15,6 +15,7 @@ from vsls.engine.patience import NO_PROCESS
 from vsls.engine.spawner import LOOK_FOR_KILL
 from vsls.host.identity import host_name, is_this_host
 from vsls.host.pool import MOST_WORKERS
+from vsls.model import Job
 from vsls.plan.marks import KILL, MASTER
 from vsls.plan.rule import State
 from vsls.sharedfs.files import NO_SPACE
@@ -25,7 +26,7 @@ class LocalExecutor:
     def __init__(self, live: LiveRun, slots: int = 0) -> None:
         """`slots` overrides the setting."""
         self._live, self._slots = live, slots
-        self.admission = Admission(live, lambda job: job.spec.slurm is None and is_this_host(job.spec.host))
+        self.admission = Admission(live, _is_for_here)
         self._batches = Batches(live, self.admission)
         self._setbacks = Setbacks(live.chain, live.settings.lost_after)
         self._unheard: deque[Reply] = deque()
@@ -89,3 +90,7 @@ class LocalExecutor:
             self.make_room(reply.errno)
             if kind == TROUBLE:
                 live.listener.trouble(reply.reason)
+
+
+def _is_for_here(job: Job) -> bool:
+    return job.spec.slurm is None and not job.spec.unlisted and is_this_host(job.spec.host)

@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import groupby
 
-from vsls.model import Job, JobReport
+from vsls.model import JobReport
+from vsls.plan.growth import GrowingGraph
 from vsls.plan.outline import Node, nodes_of
+from vsls.plan.reasons import NOT_YET_KNOWN
 from vsls.text import printable, shorten
 from vsls.views.status import BY_URGENCY, tally
 from vsls.views.terminal import took
@@ -18,8 +20,8 @@ _HEIGHT, _GAP_X, _GAP_Y = 46, 44, 16
 _CHARACTER = 7.6  # pixels, on average
 
 
-def draw(jobs: Sequence[Job], reports: Mapping[int, JobReport]) -> str:
-    nodes = nodes_of(jobs)
+def draw(graph: GrowingGraph, reports: Mapping[int, JobReport]) -> str:
+    nodes = nodes_of(graph.jobs, graph.order())
     stages = [list(stage) for _, stage in groupby(nodes, lambda node: node.stage)]
     if len(nodes) > _MOST_BOXES or len(stages) > 20 or max(map(len, stages), default=0) > 16:
         return _squares(stages, reports)
@@ -32,6 +34,8 @@ def _counts(node: Node, reports: Mapping[int, JobReport]) -> dict[str, int]:
 
 
 def _caption(node: Node, reports: Mapping[int, JobReport]) -> str:
+    if node.spec.unlisted and reports[node.jobs[0]].reason.startswith(NOT_YET_KNOWN):
+        return NOT_YET_KNOWN
     if len(node.jobs) == 1:
         return f"{reports[node.jobs[0]].state} {took(reports[node.jobs[0]].duration)}".strip()
     return tally(_counts(node, reports))

@@ -58,8 +58,8 @@ def render(contents: Contents) -> str:
     legend = " ".join(_badge(state, f"{count:,} {state}") for state, count in counts.items())
     sections = {
         "What failed": _failures(contents),
-        "Graph": diagram.draw(report.plan.jobs, contents.jobs),
-        "Timeline": timeline.draw(report.plan.jobs, contents.jobs, contents.began),
+        "Graph": diagram.draw(report.plan.graph, contents.jobs),
+        "Timeline": timeline.draw(report.plan.graph, contents.jobs, contents.began),
         "Jobs": _jobs(contents),
     }
     body = "\n".join(f"<section><h2>{title}</h2>{html}</section>" for title, html in sections.items() if html)

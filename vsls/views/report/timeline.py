@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from heapq import heappop, heappush
 from html import escape
 
-from vsls.model import Job, JobReport
+from vsls.model import JobReport
+from vsls.plan.growth import GrowingGraph
 from vsls.text import printable, show_duration, some_of
 
 _MOST_NAMED, _MOST_BARS = 60, 5000
 _Spans = dict[int, tuple[float, float]]
 
 
-def draw(jobs: Sequence[Job], reports: Mapping[int, JobReport], began: Mapping[int, float]) -> str:
+def draw(graph: GrowingGraph, reports: Mapping[int, JobReport], began: Mapping[int, float]) -> str:
     spans: _Spans = {at: (start, start + (reports[at].duration or 0)) for at, start in began.items()}
     if not spans:
         return ""
-    path = _critical_path(jobs, spans)
+    path = _critical_path(graph, spans)
     critical = set(path)
     first = min(start for start, _ in spans.values())
     length = max(max(end for _, end in spans.values()) - first, 0.001)
@@ -52,14 +53,14 @@ def draw(jobs: Sequence[Job], reports: Mapping[int, JobReport], began: Mapping[i
     )
 
 
-def _critical_path(jobs: Sequence[Job], spans: _Spans) -> list[int]:
+def _critical_path(graph: GrowingGraph, spans: _Spans) -> list[int]:
     # For each node, the job that ran and ended last among itself and what it stands for.
-    last: list[int | None] = []
+    last: dict[int, int | None] = {}
     before: dict[int, int | None] = {}
-    for at, job in enumerate(jobs):
-        ran = (found for parent in job.parents if (found := last[parent]) is not None)
+    for at in graph.order():
+        ran = (found for parent in graph.jobs[at].parents if (found := last[parent]) is not None)
         before[at] = max(ran, key=lambda found: spans[found][1], default=None)
-        last.append(at if at in spans else before[at])
+        last[at] = at if at in spans else before[at]
     path = [max(spans, key=lambda at: (spans[at][1], at))]
     while (parent := before[path[-1]]) is not None:
         path.append(parent)
