@@ -57,7 +57,8 @@ def serve_command(detach: bool, stop: bool) -> int:
 @click.argument("last", metavar="TO")
 @options.parameters
 @options.dry_run
-def backfill_command(first: str, last: str, parameters: dict[str, str], dry_run: bool) -> int:
+@click.option("--stop-on-failure", is_flag=True, help="Run no later window once one has failed.")
+def backfill_command(first: str, last: str, parameters: dict[str, str], dry_run: bool, stop_on_failure: bool) -> int:
     """Run each window in a range that has no successful run. FROM and TO are dates or times, and both count."""
     chain = options.find_chain()
     tables = Tables(read_sources(chain))
@@ -71,8 +72,11 @@ def backfill_command(first: str, last: str, parameters: dict[str, str], dry_run:
         return OK
     mind_container()
     with closing(Progress(chain, options.own_command())) as progress:
-        results = backfill(chain, tables, ends, parameters, progress)
-        progress.notice(f"backfill: {results.count('ok'):,} of {counted(len(ends), 'run')} ok")
+        results = backfill(chain, tables, ends, parameters, stop_on_failure, progress)
+        progress.notice(
+            f"backfill: {results.count('ok'):,} of {counted(len(ends), 'run')} ok"
+            + f", {len(ends) - len(results):,} not begun" * (len(results) < len(ends))
+        )
     return _worst(results)
 
 

@@ -1,4 +1,4 @@
-"""Beginning, ending, reopening and closing a run. All of it is for the holder of the master lock."""
+"""Beginning, ending, reopening, closing and bringing back a run. All of it is for the holder of the master lock."""
 
 from __future__ import annotations
 
@@ -100,6 +100,7 @@ def give_up(lock: MasterLock, state: RunState) -> RunState:
 def close_last(lock: MasterLock) -> None:
     """End the last run for good, and move its markers to its folder."""
     chain, publisher, files = lock.chain, lock.publisher, lock.chain.files
+    brought_back = runs.brought_back_id(chain)
     if state := runs.current(chain):
         state = give_up(lock, state)
         lock.alerts.collect()
@@ -107,8 +108,29 @@ def close_last(lock: MasterLock) -> None:
         last = state.run.id
         files.make_folder(chain.run(last).path)
     else:
-        last = _tidy_after_crash(lock)
+        last = brought_back or _tidy_after_crash(lock)
     _archive_markers(lock, chain.run(last).path if last else None)
+    if brought_back:
+        sync_folder(chain.status)
+        publisher.remove(chain.brought_back)
+        sync_folder(chain.state)
+
+
+def bring_back(lock: MasterLock, earlier: RunState) -> None:
+    """Close the last run, and copy an earlier one's markers to status/. It is still over, and can be reopened."""
+    chain, publisher = lock.chain, lock.publisher
+    close_last(lock)
+    # Should we die before `master_start`, this tells whose markers are lying there.
+    publisher.replace(chain.brought_back, notes.content(publisher, run=earlier.run.id), durable=True)
+    sync_folder(chain.state)
+    lock.alerts.go_back_to(earlier)
+    for name in reversed(_in_leaving_order([name for name in earlier.markers if job_and_kind(name)[1]])):
+        if name == MASTER_START:
+            sync_folder(chain.status)
+        if (content := chain.files.read(f"{earlier.folder}/{name}")) is not None:
+            publisher.publish(f"{chain.status}/{name}", content, durable=name in (MASTER_START, MASTER_END))
+        publisher.beat()
+    sync_folder(chain.status)
 
 
 def _archive_markers(lock: MasterLock, folder: str | None) -> None:

@@ -5,18 +5,20 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from vsls.config import definitions
 from vsls.config.rereading import Reread, reread
 from vsls.config.sources import read_sources
 from vsls.config.tables import Tables
-from vsls.engine import launch
+from vsls.engine import launch, lifecycle
 from vsls.engine.listener import Listener
 from vsls.engine.master_lock import MasterLock
 from vsls.engine.stored_run import environment_of, refuse_if_partial
 from vsls.errors import Busy, DefinitionError, Fenced
 from vsls.host.signals import signals
 from vsls.model import Definitions
+from vsls.observe.dates import run_id_for
 from vsls.plan import again, choices, edits
 from vsls.plan.again import Request
 from vsls.plan.graph import is_meant, select
@@ -33,14 +35,26 @@ from vsls.state.runs import RunState
 from vsls.text import epoch_of, some_of
 
 
-def run_again(chain: Chain, named: Sequence[str], alone: bool, listener: Listener) -> str | None:
-    """`rerun`, or `resume` if no job is named. None if a live master took the request."""
+class Wish(NamedTuple):
+    jobs: Sequence[str] = ()  # none for `resume`
+    alone: bool = False
+    run_id: str | None = None  # these two name an earlier run
+    date: str = ""
+    slots: int = 0
+
+
+def run_again(chain: Chain, wish: Wish, listener: Listener) -> str | None:
+    """None if a live master took the request."""
     tables = Tables(read_sources(chain))
-    if not runs.current(chain):
+    run_id = run_id_for(chain, wish.date) if wish.date else wish.run_id
+    state = runs.find(chain, run_id) if run_id else runs.current(chain)
+    if not state:
         raise Busy("there is no run to go on with; `vsls start` begins one")
     with MasterLock(chain, tables.settings.lost_after) as lock:
-        rerun = _Rerun(lock, tables, named, alone, listener)
-        if not named:
+        rerun = _Rerun(lock, tables, wish, state.run.id if run_id else "", listener)
+        if state.folder != chain.status:
+            lock.take(patient=listener)
+        elif not wish.jobs:
             try:
                 lock.take(patient=listener)
             except Busy as error:
@@ -51,9 +65,10 @@ def run_again(chain: Chain, named: Sequence[str], alone: bool, listener: Listene
 
 
 class _Rerun:
-    def __init__(self, lock: MasterLock, tables: Tables, named: Sequence[str], alone: bool, listener: Listener) -> None:
+    def __init__(self, lock: MasterLock, tables: Tables, wish: Wish, run_id: str, listener: Listener) -> None:
+        """Without a `run_id`, it is for whichever run is in status/."""
         self.lock, self.chain, self.tables, self.listener = lock, lock.chain, tables, listener
-        self.named, self.alone = named, alone
+        self.wish, self.run_id = wish, run_id
 
     def takes_ended_run(self) -> bool:
         """False if the run is live, perhaps because another `rerun` has just opened it."""
@@ -68,12 +83,17 @@ class _Rerun:
         return bool(state.result)
 
     def as_master(self) -> str:
-        state = self._current()
+        state = (self.run_id and runs.find(self.chain, self.run_id)) or self._current()
         choice = _, built, request = self._choose(state)
         if state.result == "ok" and not request.jobs and self._is_complete(state, built):
             self.listener.notice(f"run {state.run.id} ended ok: there is nothing to resume")
             return state.result
         signals()
+        if state.folder != self.chain.status:
+            if last := runs.unfinished(self.chain):
+                raise Busy(f"run {last.run.id} is not over; `vsls resume` goes on with that one first")
+            lifecycle.bring_back(self.lock, state)
+            state = self._current()
         run_folders.open_folders(self.lock.chain, self.lock.publisher, state.run)
         self._ask(self.lock.publisher, state, choice)
         return launch.reopen(self.lock, state, self.listener, "resumed")
@@ -85,8 +105,12 @@ class _Rerun:
 
     def in_live_run(self) -> str | None:
         state = self._current()
+        if self.run_id not in ("", state.run.id):
+            raise Busy(f"run {state.run.id} is going")
         if state.is_cancelled():
             raise Busy(f"run {state.run.id} is being cancelled; rerun once it has ended")
+        if self.wish.slots:
+            raise Busy(f"run {state.run.id} is going, and keeps its slots; leave out --slots")
         choice = self._choose(state)
         with Publisher(
             self.chain.files, self.chain.run(state.run.id).drafts, self.tables.settings.lost_after
@@ -95,7 +119,7 @@ class _Rerun:
         running = self._await_master(state, name, request)
         if running is not None:
             waits = f"; it waits for {some_of(running)} to end first, or for `vsls kill`" if running else ""
-            self.listener.notice(f"the live run will run {', '.join(self.named)} again{waits}")
+            self.listener.notice(f"the live run will run {', '.join(self.wish.jobs)} again{waits}")
             return None
         if (state := self._current()).is_cancelled():  # the cancel came after our request, and holds
             return state.result or launch.carry_on(self.lock, state, self.listener)
@@ -128,7 +152,8 @@ class _Rerun:
         """If the master or another `rerun` has stored something meanwhile, the choice is made anew from that."""
         self.lock.alerts.use(self.tables)
         after, built, request = choice
-        while not snapshots.save(self.chain, publisher, state.run, built, self.tables.sources.mode, after):
+        run = state.run._replace(slots=self.wish.slots or state.run.slots)
+        while not snapshots.save(self.chain, publisher, run, built, self.tables.sources.mode, after):
             if (now := self._current()).run.id != state.run.id:
                 raise Fenced
             after, built, more = self._choose(now)
@@ -152,19 +177,21 @@ class _Rerun:
             built = StoredLists(chain, state.run.id, {}).newest(built)
         lists = Reread(built)
         if earlier.definitions.recipes or earlier.definitions.globbed:
-            is_last = not self.named and state.run.id >= runs.latest_id(chain)
+            is_last = not self.wish.jobs and state.run.id >= runs.latest_id(chain)
             lists = reread(earlier, built, names, environment, files=is_last)
         graph = GrowingGraph(lists.definitions)
-        picked = select(graph.jobs, self.named)
+        picked = select(graph.jobs, self.wish.jobs)
         self._refuse_if_dropped_jobs_matter(state, earlier, graph, is_by_hand)
         was_cancelled = state.is_cancelled()
-        built = choices.take_back(lists.definitions, [graph.jobs[at] for at in picked], self.named)._replace(
+        built = choices.take_back(lists.definitions, [graph.jobs[at] for at in picked], self.wish.jobs)._replace(
             asked_again=() if was_cancelled and picked else built.asked_again,
             only_asked=bool(picked) and (was_cancelled or built.only_asked),
         )
         plan = Plan(built, names)
-        named = [table for table in built.recipes if any("." not in one and is_meant(table, one) for one in self.named)]
-        built, request = again.choose(plan, picked, self.alone, is_by_hand, [*named, *lists.anew])
+        named = [
+            table for table in built.recipes if any("." not in one and is_meant(table, one) for one in self.wish.jobs)
+        ]
+        built, request = again.choose(plan, picked, self.wish.alone, is_by_hand, [*named, *lists.anew])
         if faults := [f"{table}: {why}" for table, why in lists.faults if table not in request.anew]:
             raise DefinitionError("\n".join([*faults, "nothing was changed"]))
         built = built._replace(stale=edits.older_than_new_parents(earlier.jobs, plan, partial(self._moment_of, state)))

@@ -14,6 +14,7 @@ from vsls.notify import delivery, events
 from vsls.sharedfs.files import NO_SPACE
 from vsls.sharedfs.publisher import Publisher
 from vsls.state.chain import Chain
+from vsls.state.runs import RunState
 
 # Failures that come together are told together: each further message waits longer, until things calm down.
 _PAUSES = (0.5, 3, 10, 30, 60)
@@ -42,6 +43,10 @@ class Alerts:
         """Queue what the markers say, before they are moved or removed."""
         if self.enabled:
             events.collect(self.chain, self._publisher)
+
+    def go_back_to(self, earlier: RunState) -> None:
+        if self.enabled:
+            events.go_back_to(self.chain, self._publisher, earlier)
 
     def tell(self, kind: str, key: str, text: str, jobs: Sequence[str] = (), once: bool = False) -> None:
         """Queue an event that no marker shows, once for each `key`.

@@ -38,6 +38,12 @@ def remember(chain: Chain, publisher: Publisher, notifiers: dict[str, Value]) ->
     outbox_of(chain).update(publisher, change)
 
 
+def go_back_to(chain: Chain, publisher: Publisher, earlier: RunState) -> None:
+    """What its markers say now was told at the time."""
+    seen = sorted(_news(chain, earlier, publisher))
+    outbox_of(chain).update(publisher, lambda outbox: outbox.update(run=earlier.run.id, seen=seen))
+
+
 def tell(chain: Chain, publisher: Publisher, kind: str, key: str, text: str, jobs: Sequence[str]) -> None:
     def change(outbox: Value) -> None:
         if key not in outbox.setdefault("told", []):
@@ -54,13 +60,10 @@ def collect(chain: Chain, publisher: Publisher) -> None:
     if not state:
         return
     news = _news(chain, state, publisher)
-    after = runs.current(chain)
-    if not after or after.run.id != state.run.id:
-        return  # the next master has queued them, and what we read may be its run's
 
     def change(outbox: Value) -> None:
-        if state.run.id < outbox.get("run", ""):
-            return
+        if not (now := runs.current(chain)) or now.run.id != state.run.id:
+            return  # the next master has queued them, and what we read may be its run's
         seen = set(outbox.get("seen", ())) if state.run.id == outbox.get("run") else set()
         fresh = [found for key, found in news.items() if key not in seen]
         if not fresh:

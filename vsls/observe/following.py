@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from vsls.config.run_window import parse_time, window_for
-from vsls.config.sources import read_sources
-from vsls.config.tables import Tables
-from vsls.errors import Busy, UsageError
-from vsls.model import Entry, verdict
+from vsls.errors import Busy
+from vsls.model import verdict
+from vsls.observe.dates import has_date
 from vsls.observe.reader import RunReader
 from vsls.plan.graph import select
 from vsls.plan.marks import MASTER_CANCEL
@@ -18,11 +16,10 @@ from vsls.plan.rule import SETTLED, State
 from vsls.sharedfs.liveness import Liveness
 from vsls.state import runs
 from vsls.state.chain import Chain
-from vsls.state.history import History, began_in_time
+from vsls.state.history import History
 from vsls.state.logs import LogReader
-from vsls.text import epoch_of, show_duration
+from vsls.text import show_duration
 from vsls.times.pace import Pace
-from vsls.times.schedule import iso_time
 
 _GOOD = (State.DONE, State.SKIPPED)
 _CACHED_FOR = 2.2  # seconds for which a FUSE client may serve a log as it was
@@ -90,7 +87,7 @@ def wait(chain: Chain, job: str | None, date: str, timeout: float | None) -> tup
     first = None if date else runs.find(chain, None)
     if not date and not first:
         raise Busy("there is no run to wait for; --date waits for one that has not begun")
-    is_meant = _has_date(chain, date) if date else lambda entry: bool(first and entry.run == first.run.id)
+    is_meant = has_date(chain, date) if date else lambda entry: bool(first and entry.run == first.run.id)
     with chain.liveness(acts=False) as liveness:
         for _ in rounds(chain, timeout):
             for entry in filter(is_meant, History(chain, runs.current(chain)).entries()):
@@ -116,27 +113,3 @@ def wait(chain: Chain, job: str | None, date: str, timeout: float | None) -> tup
                 if first and not observe(chain, first.run.id, liveness):
                     raise Busy(f"run {first.run.id} is gone")
     raise AssertionError("rounds() never ends")
-
-
-def _has_date(chain: Chain, date: str) -> Callable[[Entry], bool]:
-    """Which runs `--date` means: those that `start --date` would make."""
-    day, exact = parse_time(date).date().isoformat(), None
-    try:
-        tables = Tables(read_sources(chain))
-    except UsageError:
-        return lambda entry: entry.date == day
-    if tables.schedule or ":" in date:
-        end = window_for(tables, History(chain, None), date).end
-        day, instant, schedule = end[:10], int(epoch_of(end) or 0), tables.schedule
-        neighbours = (schedule.last_by(instant - 1), schedule.next_after(instant)) if schedule else ()
-        if not schedule or any(iso_time(other, schedule.zone)[:10] == day for other in neighbours):
-            exact = instant
-        # A long downtime is one entry for many windows.
-        return lambda entry: (
-            (entry.date == day if exact is None else epoch_of(entry.window_end) == exact)
-            # The schedule runs a window again that was run ahead of its time.
-            and (not schedule or time.time() < instant or began_in_time(entry.time, entry.window_end))
-            if entry.run
-            else (epoch_of(entry.window_start) or 0) < instant <= min(epoch_of(entry.window_end) or 0, time.time())
-        )
-    return lambda entry: entry.date == day

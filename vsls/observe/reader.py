@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -112,8 +113,9 @@ class RunReader:
         """The newest whole run, if this one hides it by being partial or for an earlier window."""
         run = self.run
         is_for_now = run.cause == "schedule" or (not run.on_schedule and run.window_end[:16] == run.time[:16])
-        if self.state.folder == self.chain.status and not (run.whole and is_for_now):
-            with suppress(OSError):
+        with suppress(OSError):
+            is_hiding = not (run.whole and is_for_now) or os.path.exists(self.chain.brought_back)
+            if self.state.folder == self.chain.status and is_hiding:
                 return History(self.chain, self.state, self.result).last_night()
         return None
 

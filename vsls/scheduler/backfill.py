@@ -40,9 +40,9 @@ def windows_to_backfill(chain: Chain, tables: Tables, first: str, last: str) -> 
 
 
 def backfill(
-    chain: Chain, tables: Tables, ends: list[int], parameters: dict[str, str], listener: Listener
+    chain: Chain, tables: Tables, ends: list[int], parameters: dict[str, str], stop_on_failure: bool, listener: Listener
 ) -> list[str]:
-    """A failed window doesn't stop the later ones. A cancel does."""
+    """A cancel always stops the later windows."""
     assert tables.schedule
     results: list[str] = []
     good, since = sorted(_good_ends(chain).items(), reverse=True), ""
@@ -53,7 +53,7 @@ def backfill(
             lock.take()
             window = scheduled_window(tables.schedule, end, since)
             results.append(launch.start_as_master(lock, tables, Options(parameters), listener, window))
-            if results[-1] == "cancelled" or signals().stops:
+            if results[-1] == "cancelled" or signals().stops or (stop_on_failure and results[-1] != "ok"):
                 break
             since = window.end if results[-1] == "ok" else since
     return results

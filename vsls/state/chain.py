@@ -26,6 +26,7 @@ class Chain:
         self.drafts = f"{state}/drafts"
         self.master_lock = f"{state}/master"
         self.seen = f"{state}/seen"
+        self.brought_back = f"{state}/brought-back"  # names the earlier run whose markers are in status/
         self.history = f"{state}/history"
         self.schedule = f"{state}/schedule"
         self.faults_log = f"{state}/faults.log"  # of helper processes, which have no terminal

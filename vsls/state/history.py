@@ -37,6 +37,11 @@ class History:
     def last_archived(self) -> str:
         return str(self._last.get("archived", ""))
 
+    @property
+    def _was_archived(self) -> bool:
+        """Whether the current run was brought back, and so has its place among the others."""
+        return bool(self._current and self._current.run.id <= self.last_archived)
+
     def entries(self) -> Iterator[Entry]:
         """Newest first. Times that only a clock that was ahead took for missed are left out."""
         return (entry for entry, _ in self._judged(float("inf")))
@@ -64,7 +69,7 @@ class History:
     def _stored(self) -> Iterator[Entry]:
         seen = set()
         current = self._current_entry
-        if current and all(row[0] != current.run for row in self._last.get("entries", ())):
+        if current and not self._was_archived and all(row[0] != current.run for row in self._last.get("entries", ())):
             seen.add(current.run)
             yield current
         for number in reversed(self._pages):
@@ -107,18 +112,33 @@ class History:
 
     def _is_good_doubtful(self) -> bool:
         began = epoch_of(self._current_entry.time) if self._current_entry else None
-        return began is not None and (epoch_of(self._last.get("good", "")) or 0) > began
+        return self._was_archived or (began is not None and (epoch_of(self._last.get("good", "")) or 0) > began)
 
     def add_run(self, publisher: Publisher, state: RunState, final: bool) -> None:
-        """A run is `final` once it can't be resumed or rerun."""
+        """A run is `final` once its markers leave status/."""
         page, entry = self._with_firing(dict(self._last), state), state.entry()
         if final:
-            page["archived"] = entry.run
+            page["archived"] = max(entry.run, self.last_archived)
             if self._is_good_doubtful():
                 page["good"] = _latest([good.window_end for good in self.good_entries(float("inf"))])
             elif counts(entry):
                 page["good"] = _latest([page.get("good", ""), entry.window_end])
-        self._write(publisher, page, [entry])
+        is_in_place = self._was_archived and any(
+            self._correct(publisher, number, entry) for number in self._pages[-2::-1]
+        )
+        self._write(publisher, page, [] if is_in_place else [entry])
+
+    def _correct(self, publisher: Publisher, number: int, entry: Entry) -> bool:
+        """False if this page does not have the run."""
+
+        def change(page: Value) -> bool:
+            known = [row for row in page.get("entries", ()) if row[0] == entry.run]
+            for row in known:
+                row[:] = entry
+            return bool(known)
+
+        publisher.beat()
+        return self._page(number).update(publisher, change)
 
     def add_passed(self, publisher: Publisher, entries: Sequence[Entry], up_to: int) -> None:
         page = self._with_firing(dict(self._last), self._current)
@@ -126,10 +146,10 @@ class History:
 
     def _write(self, publisher: Publisher, page: Value, added: Sequence[Entry]) -> None:
         rows = list(page.get("entries", ()))
-        known = [at for at, row in enumerate(rows) if row[0] and row[0] == added[0].run]
+        known = [at for at, row in enumerate(rows) if added and row[0] and row[0] == added[0].run]
         if known:
             rows[known[0]] = added[0]
-        elif len(rows) < PAGE:
+        elif len(rows) < PAGE or not added:
             rows += added
         else:
             self._pages.append(self._pages[-1] + 1)

@@ -124,7 +124,7 @@ def _run_from(chain: Chain, fields: dict[str, str], run_id: str) -> Run | None:
         slots, parameters = (notes.count_in(fields, key) for key in ("slots", "parameters"))
         return Run._make((*texts, *flags, slots or 0, parameters))
     # The marker is damaged, but the snapshot has a copy.
-    run_id = run_id or latest_id(chain)
+    run_id = run_id or brought_back_id(chain) or latest_id(chain)
     snapshot = snapshots.load(chain, run_id) if run_id else None
     return snapshot.run if snapshot else Run(run_id, whole=False) if run_id else None
 
@@ -193,6 +193,12 @@ def latest_id(chain: Chain) -> str:
         if not chain.files.shared and re.fullmatch(RUN_ID, target := os.readlink(chain.latest)):
             return target
     return max(stored_ids(chain), default="")
+
+
+def brought_back_id(chain: Chain) -> str:
+    """Empty unless the markers in status/ are those of an earlier run than the newest."""
+    run_id = notes.parse(chain.files.read(chain.brought_back)).get("run", "")
+    return run_id if re.fullmatch(RUN_ID, run_id) else ""
 
 
 def new_id(after: str) -> str:

@@ -108,7 +108,7 @@ def _folded(plan: Plan, state: str, jobs: Sequence[int], sizes: Mapping[str, int
 def advice(report: RunReport, command: str, status: str) -> list[str]:
     """What to type next. `command` is how this user calls vsls for this chain, and `status` their way there."""
     if not report.is_current:
-        return []
+        return [f"To go on with it: {command} resume --run {report.run.id}"] * (report.result != "ok")
     lines = []
     failed, lost = report.plan.named(State.FAILED), report.plan.named(State.LOST)
     if lost:
