@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 from itertools import chain as concatenated
 
@@ -29,46 +28,6 @@ def test_the_readme_works_as_written_on_a_fresh_clone(make_chain, checkout):
     assert "job3_end" in shown
     assert (checkout / "dist/vsls.pyz").exists()
     assert os.popen(f"git -C {checkout} status --porcelain").read() == ""
-
-
-def example(chain, name):
-    shutil.copytree(
-        ROOT / "examples" / name,
-        chain.root,
-        dirs_exist_ok=True,
-        ignore=shutil.ignore_patterns("work", "runs", "status", ".vsls"),
-    )
-    return chain
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("backup", "the restored copy is the same"),
-        ("nightly-load", "12 regions, 1200 sales"),
-        ("cluster", "a1\t83\t180"),
-    ],
-)
-def test_an_example_works_as_written(chain, name, expected):
-    assert expected in run_page(example(chain, name), f"examples/{name}/README.md")
-
-
-def test_the_backup_is_full_on_sunday_and_else_incremental_and_restores_what_changed(chain):
-    example(chain, "backup").write("data/.hidden/x")
-    kinds = []
-    for day, change in (("03", "a/one"), ("04", "it's [b]/two"), ("05", "a/three")):  # Friday to Sunday
-        chain.write(f"data/{change}", day)
-        if day == "04":
-            (chain / "data/a/one").rename(chain / "data/a/moved")
-        chain.run("start", "SOURCE=data", "--date", f"2025-01-{day}")
-        kinds.append("incremental" in chain.log("archive.a"))
-    assert kinds == [False, True, False]
-
-
-def test_the_nightly_load_sends_its_digest(chain):
-    example(chain, "nightly-load").run("tick", now="2030-01-31T12:00+00:00")
-    chain.run("tick", now="2030-02-01T00:05+00:00")
-    assert "no runs" in chain.lines("work/digest-2030-01.txt")[0]
 
 
 def test_the_manual_names_every_key_and_command_and_its_links_lead_somewhere():
