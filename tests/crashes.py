@@ -16,15 +16,24 @@ from pathlib import Path
 
 from tests.support import Chain, kill, until
 
-PARENTS = {"a": [], "b": ["a"], "c": ["a"], "d": ["b", "c"], "e": ["d"]}
+# a writes the list of c, and each time another: its last item names the instance of a that wrote it.
+KEYS = {
+    "a": "",
+    "b": 'after = "a" | lock = "x"',
+    "c": 'after = "a" | lock = "x" | each_line = "$VSLS_SCRATCH/list"',
+    "d": 'after = "b" | each_of = "c"',
+    "e": 'after = "d"',
+}
+PARENTS = {"a": "", "b": "a", "c": "a", "d": "bc", "e": "d"}
 BELOW = {"a": "bcde", "b": "de", "c": "de", "d": "e", "e": ""}
 STEP = """#!/bin/sh
 echo "$VSLS_RUN begin $VSLS_JOB $([ -e "status/${VSLS_JOB}_start" ] || echo unclaimed)" >>ledger
 sleep "${NAP:-0}"
+[ "$VSLS_JOB" != a ] || { echo same; grep -c "^$VSLS_RUN begin a " ledger; } >"$VSLS_SCRATCH/list"
 [ ! -e "fail/$VSLS_JOB" ] || exit 7
 echo "$VSLS_RUN end $VSLS_JOB" >>ledger
 """
-SCENARIOS = ("first start", "second start", "resume", "rerun", "cancel")
+SCENARIOS = ("first start", "second start", "resume", "rerun", "new list", "earlier run", "cancel")
 
 
 class Trial:
@@ -35,23 +44,26 @@ class Trial:
         self.cancelled_with = None
         chain.rig = rig
         chain.write("step.sh", STEP)
-        lock = {"b": ' | lock = "x"', "c": ' | lock = "x"'}
-        chain.define(
-            " | ".join(f'[{job}] | step = "step.sh" | after = {up}{lock.get(job, "")}' for job, up in PARENTS.items())
-        )
-        if scenario == "resume":
+        chain.define(" | ".join(f'[{job}] | step = "step.sh" | {keys}' for job, keys in KEYS.items()))
+        self.command = {"rerun": ["rerun", "b"], "new list": ["rerun", "a"]}.get(scenario, scenario.split()[-1:])
+        self.earlier = self.newer = None
+        if scenario in ("resume", "earlier run"):
             chain.write("fail/b")
             chain.run("start", code=1)
             (chain / "fail/b").unlink()
             self.asked.update("b")
+            if scenario == "earlier run":
+                self.earlier = chain.marker("master_start")["run"]
+                self.command = ["resume", "--run", self.earlier]
+                chain.run("start")
+                self.newer = chain.marker("master_start")["run"], chain.markers()
         elif scenario == "cancel":
             chain.run("hold", "b")
             chain.run("start", "-d")
-            chain.shows("c_end")
+            chain.shows("c.same_end", "c.1_end")
         elif scenario != "first start":
             chain.run("start")
-            self.asked.update("bde" if scenario == "rerun" else "")
-        self.command = {"rerun": ["rerun", "b"]}.get(scenario, scenario.split()[-1:])
+            self.asked.update({"rerun": "bde", "new list": "abcde"}.get(scenario, ""))
 
     def crash_at_step(self, step, whom):
         """False if the command has fewer steps."""
@@ -84,37 +96,54 @@ class Trial:
             self._check()
             if self.cancelled_with is not None and how == "tick":
                 assert len(chain.lines()) == self.cancelled_with, "a job started after the cancel"
-            if "master_start" not in chain.markers():
+            which = ["--run", self.earlier] if self.earlier else []
+            if "master_start" not in chain.markers() and not which:
                 chain.run("start")
-            elif broken := [job for job, state in chain.states().items() if state in ("lost", "failed")]:
-                self.asked.update({job for first in broken for job in first + BELOW[first]})
-                chain.run("rerun", *broken)
+            elif broken := [job for job, state in chain.states(*which).items() if state in ("lost", "failed")]:
+                self.asked.update({job for first in broken for job in first[0] + BELOW[first[0]]})
+                chain.run("rerun", *which, *broken)
             else:
-                chain.run("resume")
-            assert set(chain.states().values()) == {"done"}, "stuck"
+                chain.run("resume", *which)
+            states = chain.states(*which)
+            assert set(states.values()) == {"done"}, "stuck"
             chain.is_quiet()
             self._check()
+            self._check_lists(states)
         finally:
             chain.kill_everything()
+
+    def _check_lists(self, states):
+        chain = self.chain
+        run = self.earlier or chain.marker("master_start")["run"]
+        items = (chain / f"runs/{run}/scratch/list").read_text().split()
+        expected = {"a", "b", "e", *(f"{table}.{item}" for table in "cd" for item in items)}
+        assert set(states) == expected, "the list is not the one that its parent wrote last"
+        if chain.marker("master_start")["run"] == run:
+            assert {name.rpartition("_")[0] for name in chain.markers()} == {*expected, "master"}, "old items are left"
+        if self.newer:
+            kept = {name for name in os.listdir(chain / f"runs/{self.newer[0]}") if "_" in name}
+            assert kept in (self.newer[1], set()), "the newer run has lost markers, or got another run's"
 
     def _check(self):
         chain = self.chain
         ledger = [line.split() for line in chain.lines()]
         assert not [line for line in ledger if "unclaimed" in line], "a step ran without its claim"
-        assert [line[0] for line in ledger] == sorted(line[0] for line in ledger), "runs overlapped"
+        runs = [line[0] for line in ledger if line[0] != self.earlier]
+        assert runs == sorted(runs), "runs overlapped"
         last, begun = {}, Counter()
         for run, event, job in ledger:
             if event == "begin":
-                assert all(last.get((run, up)) == "end" for up in PARENTS[job]), f"{job} began before its parents ended"
+                own = {"b": "b", "a": "a", "c": f"c{job[1:]}", "d": "d.same"}
+                assert all(last.get((run, own[up])) == "end" for up in PARENTS[job[0]]), f"{job} began too early"
                 begun[run, job] += 1
             last[run, job] = event
         current = chain.marker("master_start")["run"] if "master_start" in chain.markers() else None
         for (run, job), times in begun.items():
             # `resume` asks for a step again that the crash made fail.
             failed_once = "killed by signal" in (chain / f"runs/{run}/{job}.log").read_text()
-            assert times <= 1 + self.asked[job] + failed_once, f"{job} ran {times} times"
-        for job in PARENTS:
-            if current and f"{job}_end" in chain.markers():
+            assert times <= 1 + self.asked[job[0]] + failed_once, f"{job} ran {times} times"
+        for job in (name[:-4] for name in chain.markers() if name.endswith("_end")):
+            if current and job != "master":
                 assert last.get((current, job)) == "end", f"{job}_end is false"
 
 

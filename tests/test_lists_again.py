@@ -113,6 +113,11 @@ def test_an_item_is_undone_even_if_the_new_list_lacks_it(chain, after, how):
     assert {job for job in ran if job.startswith("undo")} == {"undo.a", "undo.b", "undo.c"} and "work.a" not in ran
 
 
+def test_an_undo_job_that_is_owed_and_has_no_items_fails(chain):
+    listing(chain, 'allow_empty = true | [undo] | each_of = "dump" | undoes = "list"', "").run("start", code=1)
+    assert chain.reason("undo") == "it has to undo list, but has no items"
+
+
 def test_a_stored_list_outlasts_the_master_and_its_definitions(chain):
     chain.write("in/a").write("in/b").define('[load] | NOTE | each_file = "in/*"').run("hold", "load.b")
     chain.run("start", "-d"), chain.shows("load.a_end")

@@ -9,6 +9,7 @@ from vsls.model import Definitions, Job, Spec
 from vsls.plan import again
 from vsls.plan.marks import KINDS, marker_name
 from vsls.plan.plan import Plan
+from vsls.plan.request import Request
 from vsls.plan.rule import State
 
 
@@ -68,7 +69,7 @@ class Model:
         self.failing = set(rng.sample(names_in(self.definitions), 1))
 
     def plan(self):
-        return Plan(self.definitions, self.markers, again.Request.merged(self.requests).jobs)
+        return Plan(self.definitions, self.markers, Request.merged(self.requests).jobs)
 
     def step(self):
         """False if there is nothing left to do."""

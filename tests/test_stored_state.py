@@ -108,6 +108,22 @@ def test_a_rerun_that_the_release_began_alone_stays_alone(chain, old):
     assert (chain.begun()[4:], len(chain.lines("reports"))) == (["stop", "load.eu", "restart"], 1)
 
 
+@pytest.mark.parametrize("which", [[], ["--date", "2030-01-02"]])
+def test_the_files_that_the_release_found_stay_the_runs_list(chain, old, which):
+    chain.write("in/a").write("in/b").write("fail/load.b")
+    chain.define("""[master] | schedule = "daily 06:00" | [load] | NOTE | each_file = "in/*"
+        [archive] | NOTE | each_file = "in/*" | after = "load.$VSLS_ITEM" | [last] | NOTE | after = "archive\"""")
+    old("start", at="02T06:10").ends(1)
+    (chain / "fail/load.b").unlink(), (chain / "in/a").unlink(), chain.write("in/c")
+    if which:
+        old("start", at="03T06:10").ends()
+    (chain / "ledger").unlink()
+    chain.run("resume", *which, now="2030-01-03T07:00+00:00")
+    assert chain.begun() == ["load.b", "archive.b", "last"]
+    assert list(chain.states()) == ["load.a", "load.b", "archive.a", "archive.b", "last"]
+    assert "has format 2, which a newer vsls wrote" in old("status", at="03T08:00").ends(1)
+
+
 def test_a_serve_of_the_release_is_found_and_stopped(chain, old):
     old("serve", "-d").ends()
     assert "already runs" in chain.run("serve", "-d", code=4)

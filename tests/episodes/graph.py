@@ -7,6 +7,18 @@ from pathlib import Path
 STEP = str(Path(__file__).with_name("step.py"))
 
 
+def _list_file(chain, name, key, items):
+    if key == "each_file":
+        for item in items:
+            chain.write(f"lists/{name}/{item}")
+        return {key: f"lists/{name}/*"}
+    if key == "each_of":
+        return {}
+    chain.write("lists/.part", "id\n" * (key == "each_row") + "\n".join(items))
+    (chain / "lists/.part").replace(chain / f"lists/{name}")
+    return {key: f"lists/{name}"}
+
+
 class Graph:
     def __init__(self, rng, side, hosts=(), slurm=False):
         self.rng, self.side, self.hosts, self.slurm = rng, side, hosts, slurm
@@ -27,6 +39,8 @@ class Graph:
         table = self.tables[name]
         if "each" in table and (same := [up for up in after if self.tables[up].get("each") == table["each"]]):
             table["after"] = [f"{up}.$VSLS_ITEM" if up == same[0] else up for up in after]
+            if self.rng.random() < 0.5:
+                table["by"], table["each_of"] = "each_of", same[0]
 
     def _options(self, after, plain):
         rng = self.rng
@@ -45,6 +59,7 @@ class Graph:
         ]
         if not plain:
             choices += [{"each": ["a", "b"]}, {"each": ["a", "b", "c"], "parallel": 2}, {"only_if": "false"}]
+            choices += [{"each": ["a", "b"], "by": key} for key in ("each_file", "each_line", "each_row") * 2]
             choices += [{"when": "always"}, *[{"when": "failure"}, {"wait_for": f"{self.side}/arrived"}] * bool(after)]
         options = {key: value for chosen in rng.sample(choices, rng.randint(0, 3)) for key, value in chosen.items()}
         if options.get("when") == "always" and "arrived" in options.get("wait_for", ""):
@@ -56,6 +71,8 @@ class Graph:
         rng, earlier = self.rng, sorted(self.tables)
         self._add(f"stop{number}", rng.sample(earlier, rng.randint(0, 1)), args=[])
         self._add(f"work{number}", [f"stop{number}", *rng.sample(earlier, rng.randint(0, 1))], when="success")
+        if rng.random() < 0.3:
+            self.tables[f"work{number}"].update(each=["a", "b"], by="each_line")
         self._add(f"undo{number}", [f"work{number}"], undoes=f"stop{number}")
 
     def edit(self):
@@ -64,12 +81,18 @@ class Graph:
         table = self.tables[name]
         if "each" in table and not any("$" in up for up in table["after"]):
             table["each"] = [*table["each"], f"n{len(table['each'])}"]
+            for other, keys in self.tables.items():
+                if "each_of" in keys:
+                    keys["each"] = self.tables[keys["each_of"]]["each"]
+                    self.edited.add(other)
         else:
             self._add(new := f"new{len(self.tables)}", [], when="success")
             table["after"] = [*table["after"], new]
         self.edited.add(name)
 
-    def text(self, settings):
+    def write(self, chain, settings):
+        """A table's "by" is the key through which vsls is to find its "each"."""
+
         def line(key, value):
             inline = isinstance(value, dict) and ", ".join(f"{name} = {text}" for name, text in value.items())
             return f"{key} = {{ {inline} }}" if inline else f"{key} = {json.dumps(value)}"
@@ -77,8 +100,11 @@ class Graph:
         lines = [f"[master] | grace = 1 | end_after = {self.end_after} | {settings}"]
         for name, table in self.tables.items():
             keys = {**table, "step": sys.executable, "args": ["-IS", STEP, str(self.side)]}
+            if by := keys.pop("by", None):
+                keys.update(_list_file(chain, name, by, keys.pop("each")))
+                keys["after"] = [up for up in keys["after"] if up != f"{keys.get('each_of')}.$VSLS_ITEM"]
             lines += [f"[{name}]", *(line(*pair) for pair in keys.items())]
-        return " | ".join(lines)
+        chain.define(" | ".join(lines))
 
     def table(self, job):
         return self.tables[job.partition(".")[0]]

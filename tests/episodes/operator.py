@@ -51,7 +51,7 @@ class Operator:
     def play(self, rounds=7):
         rng, chain = self.rng, self.chain
         chain.write("nap.env", "NAP=${NAP:-0}\n")
-        chain.define(self.graph.text(self.settings))
+        self.graph.write(chain, self.settings)
         for job in rng.sample(self.graph.jobs(), 2):
             (self.side / "fail" / job).touch()
         self.finish([self.start(chain)])
@@ -80,6 +80,9 @@ class Operator:
     def job(self):
         return self.rng.choice(self.graph.jobs())
 
+    def job_or_table(self):
+        return self.job() if self.rng.random() < 0.7 else self.job().partition(".")[0]
+
     def start(self, _):
         chosen = ["--skip", self.job()] if self.rng.random() < 0.15 else []
         return self.command(self.chain, "start", "-d", "--slots", str(self.graph.slots), *chosen)
@@ -91,13 +94,13 @@ class Operator:
         return self.command(host, "kill", *[self.job()] * self.rng.randint(0, 1))
 
     def hold(self, host):
-        return self.command(host, "hold", *[self.job()] * (self.rng.random() < 0.8))
+        return self.command(host, "hold", *[self.job_or_table()] * (self.rng.random() < 0.8))
 
     def release(self, host):
         return self.command(host, "release", *["*"] * (self.rng.random() < 0.7))
 
     def rerun(self, host):
-        return self.command(host, "rerun", "-d", self.job(), *["--alone"] * (self.rng.random() < 0.4))
+        return self.command(host, "rerun", "-d", self.job_or_table(), *["--alone"] * (self.rng.random() < 0.4))
 
     def resume(self, host):
         return self.command(host, "resume", "-d")
@@ -118,7 +121,7 @@ class Operator:
 
     def edit(self, _):
         self.graph.edit()
-        self.chain.define(self.graph.text(self.settings))
+        self.graph.write(self.chain, self.settings)
 
     def mend(self, _):
         for path in sorted((self.side / "fail").iterdir())[:1]:

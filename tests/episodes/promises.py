@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 class Account:
     def __init__(self, graph, ledger, chain):
         self.graph, self.ledger, self.chain = graph, ledger, chain
-        self.commands = [line["words"] for line in ledger if line["event"] == "command"]
+        typed = [line["words"] for line in ledger if line["event"] == "command"]
+        self.commands = [[name for word in words for name in graph.jobs(word)] for words in typed]
         self.begins = [line for line in ledger if line["event"] == "begin"]
         self.by_run = defaultdict(list)
         for line in ledger:
@@ -111,10 +112,11 @@ def undone(account):
     for run, lines in account.by_run.items():
         for number in "01":
             stop, work, undo = (name + number for name in ("stop", "work", "undo"))
-            begun = [line["job"] for line in lines if line["event"] == "begin" and line["job"] in (stop, work, undo)]
+            tables = [line["job"].partition(".")[0] for line in lines if line["event"] == "begin"]
+            begun = [table for table in tables if table in (stop, work, undo)]
             if not begun or undo in account.by_hand | account.named("kill"):
                 continue
-            if account.by_hand.isdisjoint((stop, work)) and account.graph.is_ordinary(stop):
+            if account.by_hand.isdisjoint((stop, *account.graph.jobs(work))) and account.graph.is_ordinary(stop):
                 is_down = False
                 for job in begun:
                     assert is_down or job != work, f"{work} ran while its service was up: {begun}"

@@ -39,9 +39,17 @@ def shadow(chain, program, script):
 def test_the_cluster_example_runs_on_slurm(chain):
     shutil.copytree(ROOT / "examples/cluster", chain.root, dirs_exist_ok=True)
     run_page(chain, "examples/cluster/README.md", SSH)
-    assert len(chain.lines("work/gc.tsv")) == 4
-    assert "slurm" in chain.marker("count.a1_start")
+    assert len(chain.lines("work/gc.tsv")) == 3
+    assert "slurm" in chain.marker("count.s1.chr1_start")
     assert "slurm" not in chain.marker("merge_start")
+
+
+def test_a_slurm_job_writes_the_list_of_others(chain):
+    chain.define("""[master.defaults] | slurm = true | [list] | run = 'printf "id,n\\na,1\\nb,2\\n" >"$VSLS_SCRATCH/s"'
+        [work] | after = "list" | each_row = "$VSLS_SCRATCH/s" | slurm = "--time=$n" | run = 'echo "$id$n" >>out'
+        [check] | NOTE | each_of = "work" | slurm = false""").run("start")
+    assert sorted(chain.lines("out")) == ["a1", "b2"] and sorted(chain.begun()) == ["check.a", "check.b"]
+    assert "slurm" in chain.marker("work.b_start")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "\nslurm = " in (ROOT / page).read_text()])

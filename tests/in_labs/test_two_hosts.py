@@ -58,6 +58,31 @@ def test_hundreds_of_shared_jobs_each_run_once_with_clocks_an_hour_apart(hosts):
     assert {job["host"] for name, job in b.status()["jobs"].items() if "." in name} == {"host-a", "host-b"}
 
 
+def test_one_host_reads_at_once_the_lists_values_and_steps_that_the_other_writes(hosts):
+    a, b = hosts
+    # Each job reads what the other host has just replaced, and what it has itself read or missed a moment before.
+    a.write(
+        "make.sh",
+        f"""n=$1; cd "$VSLS_SCRATCH"; mkdir -p in; touch in/$n.{{1,2,3}}; seq "$n" >lines
+        echo "N=$(seq -s _ "$n")" >values; echo "echo $(seq -s _ "$n") \\$N >>{a.side}/seen" >step.sh""",
+    )
+    text, last = "", "[]"
+    for n in (1, 2, 3):
+        text += f"""[make{n}] | host = "host-b" | after = {last} | step = "make.sh" | args = {n}
+            [lines{n}] | after = "make{n}" | each_line = "$VSLS_SCRATCH/lines" | host = "host-{"ab"[n == 3]}"
+            [files{n}] | after = "make{n}" | each_file = "$VSLS_SCRATCH/in/*.{n}"
+            [use{n}] | after = "make{n}" | host = "host-a" | step = "$VSLS_SCRATCH/step.sh"
+            env_file = "$VSLS_SCRATCH/values"
+            """
+        last = [f"lines{n}", f"files{n}", f"use{n}"]
+    master = a.define(text).spawn("start")
+    b.shows("master_start")
+    b.run("join"), master.ends()
+    assert a.lines("seen") == ["1 1", "1_2 1_2", "1_2_3 1_2_3"]
+    expected = {f"{table}{n}.{item}" for table in ("lines", "files") for n in (1, 2, 3) for item in range(1, n + 1)}
+    assert {name for name in b.states() if "." in name} == expected
+
+
 @pytest.mark.parametrize(
     ("key", "most"), [('lock = "db"', 1), ('lock = "./db"', 1), ('flock = "db"', 1), ("parallel = 2", 2)]
 )

@@ -76,7 +76,9 @@ class Lister:
 
     def verdict_on_empty(self, table: str) -> tuple[str, str]:
         """The job's state, and why."""
-        recipe = self._recipes[table]
+        recipe, job = self._recipes[table], self._graph.as_written(table)
+        if job.undoes is not None and self._plan.has_to_undo(job):
+            return State.FAILED, f"it has to undo {self._plan.jobs[job.undoes].name}, but has no items"
         if recipe.follows:  # that job has failed for it, if anyone was to
             return State.SKIPPED, f"{recipe.follows[0]} has no items"
         why = f"{_named(recipe)}: " + ("no file matches" if recipe.key == "each_file" else "it has no items")

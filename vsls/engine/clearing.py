@@ -11,9 +11,9 @@ from vsls.engine.live_run import LiveRun
 from vsls.host.processes import kill_leftovers
 from vsls.model import Definitions
 from vsls.notify.alerts import Alerts
-from vsls.plan import again
-from vsls.plan.again import Request
+from vsls.plan import again, renewal
 from vsls.plan.marks import END, SKIP, START, marker_name
+from vsls.plan.request import Request
 from vsls.sharedfs import notes
 from vsls.sharedfs.files import sync_folder
 from vsls.state import markers, snapshots
@@ -25,7 +25,7 @@ def apply_requests(live: LiveRun, alerts: Alerts) -> Collection[str]:
         return ()
     live.look_now()
     due = _due(live)
-    request = again.with_old_items(live.plan, Request.merged(due.values()), markers.by_hand_test(live.chain))
+    request = renewal.with_old_items(live.plan, Request.merged(due.values()), markers.by_hand_test(live.chain))
     if not due or not store(live, again.before_clearing(live.plan, request)):
         live.look_now()
         return ()
@@ -50,7 +50,7 @@ def _due(live: LiveRun) -> dict[str, Request]:
 
 def clear_dropped_items(live: LiveRun, alerts: Alerts) -> None:
     """An item that is in its list no more leaves no markers."""
-    if names := set(again.dropped_items(live.plan, markers.by_hand_test(live.chain))).difference(live.handed_out):
+    if names := set(renewal.dropped_items(live.plan, markers.by_hand_test(live.chain))).difference(live.handed_out):
         alerts.collect()
         clear(live, names, again.CLEARED)
         live.tracker.look_soon()

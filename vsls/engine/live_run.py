@@ -12,9 +12,9 @@ from vsls.engine.listener import Listener
 from vsls.host.identity import host_name
 from vsls.model import Job, Settings
 from vsls.plan import again
-from vsls.plan.again import Request
 from vsls.plan.marks import START, marker_name
 from vsls.plan.plan import Plan
+from vsls.plan.request import Request
 from vsls.plan.rule import OUTCOME_MARKERS
 from vsls.sharedfs import notes
 from vsls.sharedfs.publisher import Publisher

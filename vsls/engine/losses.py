@@ -10,9 +10,9 @@ from vsls.engine.lifecycle import why_lost
 from vsls.engine.live_run import LiveRun
 from vsls.engine.spawner import KILLED, TERMINATED
 from vsls.plan import again
-from vsls.plan.again import Request
 from vsls.plan.kills import is_surely_killed
 from vsls.plan.marks import QUEUED, START
+from vsls.plan.request import Request
 from vsls.plan.rule import State
 from vsls.sharedfs import notes
 from vsls.state import markers, runs

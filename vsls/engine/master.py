@@ -13,9 +13,9 @@ from vsls.engine.master_lock import MasterLock
 from vsls.engine.patience import Patience
 from vsls.errors import explain
 from vsls.host.signals import signals
-from vsls.plan.again import Request
 from vsls.plan.marks import MASTER_CANCEL, MASTER_END, MASTER_KILL
 from vsls.plan.reasons import Reasons
+from vsls.plan.request import Request
 from vsls.plan.rule import FAILURES, State
 from vsls.sharedfs import notes
 from vsls.state import reserve, run_folders

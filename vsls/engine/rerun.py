@@ -19,12 +19,13 @@ from vsls.errors import Busy, DefinitionError, Fenced
 from vsls.host.signals import signals
 from vsls.model import Definitions
 from vsls.observe.dates import run_id_for
-from vsls.plan import again, choices, edits
-from vsls.plan.again import Request
+from vsls.plan import again, choices, edits, renewal
+from vsls.plan.by_hand import IsByHand
 from vsls.plan.graph import is_meant, select
 from vsls.plan.growth import GrowingGraph
 from vsls.plan.marks import CANCELS, END, marker_name
 from vsls.plan.plan import Plan
+from vsls.plan.request import Request
 from vsls.sharedfs import notes
 from vsls.sharedfs.publisher import Publisher
 from vsls.state import markers, run_folders, runs, snapshots
@@ -101,7 +102,7 @@ class _Rerun:
     def _is_complete(self, state: RunState, built: Definitions) -> bool:
         plan = Plan(built, set(state.markers) - CANCELS)
         is_by_hand = markers.by_hand_test(self.chain, state.folder)
-        return not (plan.unsettled or again.outdated(plan, is_by_hand).jobs or again.dropped_items(plan, is_by_hand))
+        return not (plan.unsettled or again.outdated(plan, is_by_hand).jobs or renewal.dropped_items(plan, is_by_hand))
 
     def in_live_run(self) -> str | None:
         state = self._current()
@@ -200,7 +201,7 @@ class _Rerun:
         return generation, built, request
 
     def _refuse_if_dropped_jobs_matter(
-        self, state: RunState, earlier: Plan, graph: GrowingGraph, is_by_hand: again.IsByHand
+        self, state: RunState, earlier: Plan, graph: GrowingGraph, is_by_hand: IsByHand
     ) -> None:
         dropped = {job.name for job in earlier.jobs if job.undoes is not None}.difference(graph.position)
         if dropped and (owed := sorted(dropped.intersection(again.undos_to_start(earlier, is_by_hand)))):

@@ -38,12 +38,15 @@ def compose(chain: str, command: str, events: Sequence[Event], folded: int, log_
     if more := folded + sum(event.get("more", 0) for event in failures):
         blocks.append(f"and {more:,} more")
     advice = [f"{command} status"]
-    if failed := next((event["job"] for event in failures if not event["lost"]), None):
-        advice = [f"Once it is fixed: {command} resume", f"Or, while the run is still going: {command} rerun {failed}"]
-    if lost := next((event["job"] for event in failures if event["lost"]), None):
+    if failed := next((event for event in failures if not event["lost"]), None):
+        advice = [
+            f"Once it is fixed: {command} resume --run {failed['run']}",
+            f"Or, while the run is still going: {command} rerun {failed['job']}",
+        ]
+    if lost := next((event for event in failures if event["lost"]), None):
         advice.append(
-            f"If {lost} should run again: {command} rerun {lost}; "
-            f"if it did its work, touch status/{marker_name(lost, END)}"
+            f"If {lost['job']} should run again: {command} rerun {lost['job']} --run {lost['run']}; "
+            f"if it did its work, touch status/{marker_name(lost['job'], END)}"
         )
     return subject, shorten("\n\n".join(blocks), LONGEST_TEXT) + "\n\n" + "\n".join(advice) + "\n"
 

@@ -14,10 +14,10 @@ from vsls.config.needs import Need, has_needs, needs_of
 from vsls.errors import Busy
 from vsls.host.identity import host_name, is_this_host
 from vsls.model import Entry, Job, JobReport
-from vsls.plan.again import Request
 from vsls.plan.marks import LOST, MASTER_END, START, marker_name
 from vsls.plan.plan import Plan
 from vsls.plan.reasons import NOT_YET_KNOWN, Reasons, public_state
+from vsls.plan.request import Request
 from vsls.plan.rule import OUTCOME_MARKERS, State
 from vsls.sharedfs import notes
 from vsls.sharedfs.liveness import Liveness

@@ -7,38 +7,21 @@ no job starts while it finds anything.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
 
 from vsls.errors import Busy
 from vsls.model import Definitions
 from vsls.plan import renewal
+from vsls.plan.by_hand import IsByHand, has_own_markers, is_done_by_hand, is_skipped_by_hand
 from vsls.plan.marks import CANCELS, END, FAIL, KILL, LOST, OUTCOME, QUEUED, SKIP, START, marker_name
 from vsls.plan.pairs import undone_after, with_pairs
 from vsls.plan.plan import Plan
 from vsls.plan.reasons import Reasons
+from vsls.plan.request import Request
 from vsls.plan.rule import PENDING, SETTLED, YET_TO_START, State
 
 CLEARED = (END, SKIP, FAIL, LOST, KILL, QUEUED, START)  # in this order
 MOST_LOSSES = 3  # of a `rerun_lost` job, in case it is the job that brings its host down
-IsByHand = Callable[[str], bool]  # of a marker's name
-
-
-class Request(NamedTuple):
-    jobs: Collection[str]
-    alone: Collection[str] = ()  # those of them whose descendants stay as they are
-    anew: Collection[str] = ()  # tables whose lists go; if they are among the jobs too, so do their items' markers
-
-    @classmethod
-    def merged(cls, requests: Collection[Request]) -> Request:
-        jobs = {job for request in requests for job in request.jobs}
-        followed = {job for request in requests for job in set(request.jobs).difference(request.alone)}
-        return cls(jobs, jobs - followed, {table for request in requests for table in request.anew})
-
-    @property
-    def waiting(self) -> set[str]:
-        """These may not start meanwhile."""
-        return {*self.jobs, *self.anew}
 
 
 def choose(
@@ -52,16 +35,14 @@ def choose(
     followed = set() if alone else set(first)
     below = _below(plan, followed, past_hand=bool(picked))
     followed |= {
-        at
-        for at in below
-        if (picked or plan.states[at] != State.LOST) and not _is_skipped_by_hand(plan, at, is_by_hand)
+        at for at in below if (picked or plan.states[at] != State.LOST) and not is_skipped_by_hand(plan, at, is_by_hand)
     }
     chosen = first | followed
-    chosen |= {at for at in with_pairs(plan, chosen) if not _is_skipped_by_hand(plan, at, is_by_hand)}
+    chosen |= {at for at in with_pairs(plan, chosen) if not is_skipped_by_hand(plan, at, is_by_hand)}
     request = Request(_names(plan, chosen), _names(plan, chosen - followed))
     if plan.definitions.recipes:
         below_lists = () if alone else renewal.lists_below(plan, first | below)
-        request = _with_lists(plan, request, {*tables, *below_lists}, alone)
+        request = renewal.with_lists(plan, request, {*tables, *below_lists}, is_by_hand, alone)
         touched = {plan.jobs[at].table for at in picked if plan.marks_of_table(plan.jobs[at])}
         request = request._replace(jobs=[*request.jobs, *sorted(touched.difference(request.jobs))])
 
@@ -71,23 +52,8 @@ def choose(
             losses.pop(plan.jobs[at].name, None)
         elif plan.states[at] == State.LOST:
             losses[plan.jobs[at].name] = losses.get(plan.jobs[at].name, 0) + 1
-    asked = chosen if definitions.only_asked else first
-    return _asking_for(
-        definitions, [*_names(plan, asked), *tables, *(request.anew if definitions.only_asked else ())]
-    )._replace(losses=losses), request
-
-
-def _with_lists(plan: Plan, request: Request, tables: Collection[str], alone: bool = False) -> Request:
-    """Add these tables, those that ended without items and run again, and all whose lists depend on theirs."""
-    recipes, jobs = plan.definitions.recipes, set(request.jobs)
-    ended = {table for table in jobs.intersection(recipes) if plan.marks.get(table, 0) & OUTCOME}
-    # A job without a list runs again only if it was chosen, which one that is marked by hand may not be.
-    anew = {table for table in tables if plan.graph.items(table) or table in jobs or not plan.marks.get(table)}
-    anew |= {table for table in ended if not plan.graph.items(table)}
-    linked = renewal.with_linked(plan, anew, alone)
-    cleared = anew if alone else anew | {table for table in linked if not plan.marks.get(table, 0) & (END | SKIP)}
-    added = sorted(cleared - jobs)
-    return Request([*request.jobs, *added], [*request.alone, *added * alone], sorted(linked if alone else cleared))
+    asked = request.waiting if definitions.only_asked else [*_names(plan, first), *tables]
+    return _asking_for(definitions, asked)._replace(losses=losses), request
 
 
 def refuse_if_blocked(
@@ -113,27 +79,22 @@ def outdated(plan: Plan, is_by_hand: IsByHand) -> Request:
     coming = {at for at in coming if not plan.is_requested(jobs[at])}
     tops = {at for at in coming if jobs[at].name not in alone and jobs[at].table not in alone}
     below = _below(plan, tops, past_hand=False)
-    tables = set(plan.definitions.recipes).intersection(plan.definitions.stale)
-    tables = renewal.with_linked(plan, tables | renewal.lists_below(plan, tops | below) & _had_turn(plan))
-    # Without its list, a job need not wait for the items of a parent, and so is not outdated by them.
+    tables = renewal.outdated_lists(plan, tops | below)
+    # A job makes its list without waiting for a parent's items, so they do not outdate what it found.
     below = {at for at in below if not plan.leaves_it_to_items(jobs[at]) or jobs[at].name in tables}
-    tables = {table for table in tables & plan.graph.lists.keys() if plan.graph.items(table)}
+    tables = set(filter(plan.graph.items, tables))
     below.update(plan.position[name] for name in plan.definitions.stale if name in plan.position)
     followed = {at for at in below & started if plan.states[at] != State.LOST and _was_dealt_with(plan, at, is_by_hand)}
     followed |= {at for at in started if _was_skipped_too_soon(plan, at) and _was_dealt_with(plan, at, is_by_hand)}
     paired = with_pairs(plan, coming | followed) - followed
-    chosen = followed | {at for at in paired if at in coming or not _is_skipped_by_hand(plan, at, is_by_hand)}
+    chosen = followed | {at for at in paired if at in coming or not is_skipped_by_hand(plan, at, is_by_hand)}
     chosen = {at for at in chosen if jobs[at].name not in plan.left_out}
     if all(plan.is_requested(jobs[at]) for at in chosen & started) and tables.issubset(plan.requested):
         return Request(())
-    only_for_pair = {at for at in chosen - followed if at in started or not alone.isdisjoint(jobs[at][:2])}
-    return _with_lists(plan, Request(_names(plan, chosen), _names(plan, only_for_pair)), tables)
-
-
-def _had_turn(plan: Plan) -> set[str]:
-    return {
-        table for table in plan.definitions.recipes if table in plan.graph.lists or plan.marks.get(table, 0) & OUTCOME
+    only_for_pair = {
+        at for at in chosen - followed if at in started or jobs[at].name in alone or jobs[at].table in alone
     }
+    return renewal.with_lists(plan, Request(_names(plan, chosen), _names(plan, only_for_pair)), tables, is_by_hand)
 
 
 def may_outdate(plan: Plan, at: int, former: str) -> bool:
@@ -166,31 +127,6 @@ def before_clearing(plan: Plan, request: Request) -> Definitions:
     )
 
 
-def with_old_items(plan: Plan, request: Request, is_by_hand: IsByHand) -> Request:
-    """The markers of a list that goes also name the items that the request's author did not know of."""
-    tables = set(request.anew).intersection(request.jobs)
-    names = [name for name in plan.marks if "." in name and name.partition(".")[0] in tables] if tables else ()
-    old = (name for name in names if not plan.marks[name] & LOST and _has_own_markers(plan, name, is_by_hand))
-    return request._replace(jobs={*request.jobs, *old})
-
-
-def dropped_items(plan: Plan, is_by_hand: IsByHand) -> list[str]:
-    """Those that have left markers and are in their table's list no more."""
-    lists = plan.graph.lists
-    names = (name for name in plan.marks if name not in plan.position and name.partition(".")[0] in lists)
-    return [name for name in names if _has_own_markers(plan, name, is_by_hand)] if lists else []
-
-
-def _has_own_markers(plan: Plan, name: str, is_by_hand: IsByHand) -> bool:
-    """Whether vsls has marked the job, and the user has not overruled that."""
-    marks = plan.marks[name]
-    if marks & END and marks & (START | FAIL | LOST) != START:
-        return False
-    if marks & (SKIP | FAIL) and marks & (START | SKIP) != START:
-        return not is_by_hand(marker_name(name, SKIP if marks & SKIP else FAIL))
-    return bool(marks & (START | QUEUED))
-
-
 def owed_undos(plan: Plan) -> list[str]:
     """The `undoes` jobs whose work is still to be done."""
     return [
@@ -207,7 +143,7 @@ def undos_to_start(plan: Plan, is_by_hand: IsByHand) -> list[str]:
         marks, spec = plan.marks.get(name, 0), plan.jobs[plan.position[name]].spec
         may_run_again = marks & (START | OUTCOME | KILL) == START and (spec.retries or spec.rerun_lost)
         if may_run_again or not (
-            marks & (START | FAIL | KILL) or _is_skipped_by_hand(plan, plan.position[name], is_by_hand)
+            marks & (START | FAIL | KILL) or is_skipped_by_hand(plan, plan.position[name], is_by_hand)
         ):
             found.append(name)
     return sorted(found)
@@ -240,7 +176,7 @@ def _below(plan: Plan, tops: Iterable[int], past_hand: bool) -> set[int]:
     frontier = list(tops)
     while frontier:
         for child in plan.children[frontier.pop()]:
-            if child not in found and (past_hand or not _is_done_by_hand(plan, child)):
+            if child not in found and (past_hand or not is_done_by_hand(plan, child)):
                 found.add(child)
                 frontier.append(child)
     return {at for at in found if plan.jobs[at].table}
@@ -249,22 +185,12 @@ def _below(plan: Plan, tops: Iterable[int], past_hand: bool) -> set[int]:
 def _was_dealt_with(plan: Plan, at: int, is_by_hand: IsByHand) -> bool:
     """By vsls. What the user has touched stands."""
     name = plan.jobs[at].name
-    return name not in plan.left_out and _has_own_markers(plan, name, is_by_hand)
+    return name not in plan.left_out and has_own_markers(plan, name, is_by_hand)
 
 
 def _was_skipped_too_soon(plan: Plan, at: int) -> bool:
     job = plan.jobs[at]
     return job.undoes is not None and plan.marks[job.name] & (START | OUTCOME) == SKIP and plan.has_to_undo(job)
-
-
-def _is_skipped_by_hand(plan: Plan, at: int, is_by_hand: IsByHand) -> bool:
-    name = plan.jobs[at].name
-    return bool(plan.marks.get(name, 0) & SKIP) and is_by_hand(marker_name(name, SKIP))
-
-
-def _is_done_by_hand(plan: Plan, at: int) -> bool:
-    marks = plan.marks.get(plan.jobs[at].name, 0)
-    return bool(marks & END) and marks & (START | FAIL | LOST) != START
 
 
 def _names(plan: Plan, positions: Iterable[int]) -> list[str]:

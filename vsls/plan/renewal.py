@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 
 from vsls.model import Item
+from vsls.plan.by_hand import IsByHand, has_own_markers, is_marked_by_hand
 from vsls.plan.growth import combined
-from vsls.plan.marks import END, SKIP
+from vsls.plan.marks import END, LOST, OUTCOME, SKIP
 from vsls.plan.plan import Plan
+from vsls.plan.request import Request
 
 
 def lists_below(plan: Plan, jobs: Collection[int]) -> set[str]:
@@ -29,6 +31,46 @@ def with_linked(plan: Plan, tables: Iterable[str], alone: bool = False) -> set[s
         if not found.isdisjoint(recipe.follows if alone else recipe.linked):
             found.add(table)
     return found
+
+
+def with_lists(
+    plan: Plan, request: Request, tables: Collection[str], is_by_hand: IsByHand, alone: bool = False
+) -> Request:
+    """Add these tables, those that ended without items and run again, and all whose lists depend on theirs."""
+    recipes, jobs = plan.definitions.recipes, set(request.jobs)
+    ended = {table for table in jobs.intersection(recipes) if plan.marks.get(table, 0) & OUTCOME}
+    # A job without a list runs again only if it was chosen, which one that is marked by hand may not be.
+    anew = {table for table in tables if plan.graph.items(table) or table in jobs or not plan.marks.get(table)}
+    anew |= {table for table in ended if not plan.graph.items(table)}
+    linked = with_linked(plan, anew, alone)
+    # After a job that runs alone, the items that follow its own keep their results, unless they undo it.
+    others = {table for table in linked if not alone or plan.graph.as_written(table).undoes is not None}
+    cleared = anew | {table for table in others if not is_marked_by_hand(plan, table, is_by_hand)}
+    added = sorted(cleared - jobs)
+    return Request([*request.jobs, *added], [*request.alone, *added * alone], sorted(linked if alone else cleared))
+
+
+def outdated_lists(plan: Plan, to_run: Collection[int]) -> set[str]:
+    """The tables that had their turn before one of these jobs, and those that are linked to them."""
+    recipes = plan.definitions.recipes
+    had_turn = {table for table in recipes if table in plan.graph.lists or plan.marks.get(table, 0) & OUTCOME}
+    early = lists_below(plan, to_run) & had_turn if had_turn else set()
+    return with_linked(plan, early | (recipes.keys() & plan.definitions.stale))
+
+
+def with_old_items(plan: Plan, request: Request, is_by_hand: IsByHand) -> Request:
+    """The markers of a list that goes also name the items that the request's author did not know of."""
+    tables = set(request.anew).intersection(request.jobs)
+    names = [name for name in plan.marks if "." in name and name.partition(".")[0] in tables] if tables else ()
+    old = (name for name in names if not plan.marks[name] & LOST and has_own_markers(plan, name, is_by_hand))
+    return request._replace(jobs={*request.jobs, *old})
+
+
+def dropped_items(plan: Plan, is_by_hand: IsByHand) -> list[str]:
+    """Those that have left markers and are in their table's list no more."""
+    lists = plan.graph.lists
+    names = (name for name in plan.marks if name not in plan.position and name.partition(".")[0] in lists)
+    return [name for name in names if has_own_markers(plan, name, is_by_hand)] if lists else []
 
 
 def next_editions(editions: Mapping[str, str], tables: Iterable[str], token: str = "") -> dict[str, str]:

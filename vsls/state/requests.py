@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from vsls.errors import Fenced
-from vsls.plan.again import Request
+from vsls.plan.request import Request
 from vsls.sharedfs import records
 from vsls.sharedfs.files import sync_folder
 from vsls.sharedfs.publisher import Publisher

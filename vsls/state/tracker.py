@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterable
 
 from vsls.errors import Fenced
-from vsls.plan.again import Request
 from vsls.plan.plan import Plan
+from vsls.plan.request import Request
 from vsls.plan.rule import State
 from vsls.state import snapshots
 from vsls.state.chain import Chain
