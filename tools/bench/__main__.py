@@ -2,9 +2,17 @@ import os
 import platform
 import sys
 
-from tools.bench import commands, network, output, peers, sizes, waiting
+from tools.bench import commands, lists, network, output, peers, sizes, waiting
 
-PARTS = {"peers": peers, "sizes": sizes, "output": output, "commands": commands, "waiting": waiting, "network": network}
+PARTS = {
+    "peers": peers,
+    "sizes": sizes,
+    "lists": lists,
+    "output": output,
+    "commands": commands,
+    "waiting": waiting,
+    "network": network,
+}
 
 print(f"Python {platform.python_version()}, {os.cpu_count()} cores, Linux {platform.release()}")
 for name in sys.argv[1:] or PARTS:
