@@ -151,10 +151,10 @@ def test_a_sheet_as_people_save_it_gives_the_same_items(chain):
     assert all(chain.lines(f"out/{name}") == [*SHEET[job["item"]].values()] for name, job in jobs.items())
 
 
-def test_lines_are_items_exactly(chain):
+def test_lines_stay_text(chain):
     chain.write("l", "\ufeff007\r\n\r\n a,b \r\n$(touch x)\n-rf")
     chain.define("""[a] | each_line = "l" | run = 'echo "[$VSLS_ITEM]" >>out'""").run("start", "--slots", 1)
-    assert chain.lines("out") == ["[007]", "[ a,b ]", "[$(touch x)]", "[-rf]"]
+    assert chain.lines("out") == ["[007]", "[ a,b]", "[$(touch x)]", "[-rf]"]
 
 
 BAD = {
@@ -171,6 +171,8 @@ BAD = {
         "line 2 has 2 cells, but the header in line 1 has 1; remove any title",
     ),
     "padded": ("each_row", "Samples;;\n\nid;n;m\na;1;2\n", "remove any title"),
+    "apart": ("each_row", "Samples\n\nid\na\n", '"Samples" looks like a title'),
+    "remark": ("each_row", "# From: lab\nid\na\n", "looks like a title"),
     "short": ("each_row", "id,n\na,1\nTotal\n", "line 3 has 1 cell"),
     "again": ("each_row", "id,n\na,1\nid,n\n", "line 3 repeats the header"),
     "no-item": ("each_row", "id,n\n,1\n", "line 2 has nothing in the first column"),

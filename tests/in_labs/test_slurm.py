@@ -39,7 +39,7 @@ def shadow(chain, program, script):
 def test_the_cluster_example_runs_on_slurm(chain):
     shutil.copytree(ROOT / "examples/cluster", chain.root, dirs_exist_ok=True)
     run_page(chain, "examples/cluster/README.md", SSH)
-    assert len(chain.lines("work/gc.tsv")) == 3
+    assert len(chain.lines("work/gc.txt")) == 3
     assert "slurm" in chain.marker("count.s1.chr1_start")
     assert "slurm" not in chain.marker("merge_start")
 

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Container, Iterable, Iterator
+from itertools import chain, islice
 
 from vsls.config.items import MOST_JOBS, TOO_MANY_JOBS
 from vsls.config.sources import decode
@@ -22,7 +23,7 @@ Numbered = Iterator[tuple[int, Item]]
 def lines_in(data: bytes) -> list[Item]:
     """Raises ValueError."""
     lines = enumerate(io.StringIO(_text_of(data)), 1)
-    return _distinct((number, Item(line.rstrip("\n"))) for number, line in lines if not line.isspace())
+    return _distinct((number, Item(line.rstrip(" \t\n"))) for number, line in lines if not line.isspace())
 
 
 def rows_in(data: bytes, taken: Container[str]) -> list[Item]:
@@ -59,7 +60,11 @@ def _rows(text: str, taken: Container[str]) -> Numbered:
     records = _records(text)
     top, header = next(records, (0, []))
     names, cells_seen = _names_in(header, top, taken), 0
-    for line, cells in records:
+    first_rows = list(islice(records, 2))
+    if len(names) == 1 and _is_like_title(header[0], top, first_rows):
+        advice = "begin with the header, a short name with its rows right below"
+        raise ValueError(f"line {top}: {quoted(header[0])} looks like a title; {advice}")
+    for line, cells in chain(first_rows, records):
         if len(cells) < len(names) or any(cells[len(names) :]):
             raise ValueError(_why_ragged(top, len(names), line, cells))
         if not cells[0]:
@@ -111,6 +116,14 @@ def _names_in(header: list[str], line: int, taken: Container[str]) -> list[str]:
             raise ValueError(f"line {line}: the column {quoted(cell)} would replace ${name}, which is set; rename it")
         seen.update({name: cell} if name else {})
     return names
+
+
+def _is_like_title(text: str, line: int, below: list[tuple[int, list[str]]]) -> bool:
+    """Above a single column, no row is too wide for a title. It stands apart, or is no plain name."""
+    if any(cell for _, cells in below for cell in cells[1:]):
+        return False
+    stands_apart = len(below) == 2 and line + 1 < below[0][0] == below[1][0] - 1
+    return stands_apart or not re.fullmatch(r"#?\w[\w./()-]*(?: [\w./()-]+){0,2}", text)
 
 
 def _why_ragged(top: int, width: int, line: int, cells: list[str]) -> str:

@@ -86,7 +86,8 @@ class Files:
     """Fresh reads on the filesystem that holds `path`, and new files that all with `access` can use."""
 
     def __init__(self, path: str, access: Access | None = None) -> None:
-        self.shared = filesystem_of(path) not in LOCAL_KINDS
+        self._kind = filesystem_of(path)
+        self.shared = self._kind not in LOCAL_KINDS
         self._access = access if access and access.matters else None
 
     def create(self, path: str, content: bytes, mode: int = 0o666, durable: bool = False, secret: bool = False) -> None:
@@ -172,13 +173,18 @@ class Files:
                 os.rmdir(path)
 
     def catch_up(self, path: str) -> None:
-        """Make this host see a file as another host has just left it."""
+        """Make this host see a file as another host has just left it, be it new or written anew."""
         try:
             self._refresh(os.path.dirname(path))
-            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))  # enough for NFS
+            if not self._kind.startswith("fuse"):
+                return
         except OSError:
-            with suppress(OSError):
-                self.exists(path)
+            pass
+        # GlusterFS forgets a file's content when its folder is listed, and sshfs its size when a link to it is refused.
+        with suppress(OSError):
+            if self.exists(path):
+                os.link(path, path)
 
     def _refresh(self, folder: str) -> None:
         scratch = f"{folder}/{SCRATCH}{os.urandom(6).hex()}"
