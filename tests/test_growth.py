@@ -54,7 +54,7 @@ def random_chain(rng, ends=False):
 class RandomLister(Lister):
     rng = None
 
-    def _read(self, table, recipe):
+    def _read(self, recipe, variables):
         return ItemList([Item(text) for text in self.rng.choice(["ab", "abc", "ac", "b", ""])])
 
 
@@ -106,10 +106,10 @@ class Model:
     def make_list(self, table):
         lister = RandomLister(self.plan, ENVIRONMENT)
         lister.rng = self.rng
-        if table not in self.lists:
-            self.lists[table] = lister.make(table)
-            self.events.append(table)
-            self.plan.add_list(table, self.lists[table])
+        while table not in self.lists:
+            self.events.append(needed := lister.first_needed(table))
+            self.lists[needed] = lister.make(needed)
+            self.plan.add_list(needed, self.lists[needed])
         if not self.lists[table].rows:
             self.mark(f"{table}_{OUTCOMES[lister.verdict_on_empty(table)[0]]}")
 

@@ -204,7 +204,7 @@ def test_a_bad_list_fails_only_its_job_and_check_says_so_beforehand(chain):
 def test_check_tries_the_first_lists_and_leaves_the_later_ones(chain):
     chain.write("s.csv", "id,n\na,1\n")
     listing(chain, '[row] | each_row = "s.csv" | NOTE | args = "$m"')
-    assert "row: $m is not set" in chain.run("check", code=2)
+    assert "row: $m is not set; its items have $id, $n" in chain.run("check", code=2)
     assert "items not yet known: dump" in listing(chain, '[row] | each_row = "s.csv" | NOTE | args = "$n"').run("check")
 
 
@@ -252,7 +252,7 @@ def test_views_know_the_job_before_and_after_its_list(chain):
     assert chain.states() == {"list": "done", "dump": "held", "verify": "waiting", "last": "waiting"}
     assert "items not yet known" in chain.run("report")
     followers = [chain.spawn("wait", "verify.b"), chain.spawn("log", "-f", "dump.a")]
-    assert "not yet known" in chain.run("release", "dump.a", code=2)
+    assert "release dump" in chain.run("release", "dump.a", code=2)
     chain.run("release", "dump")
     for process in (run, *followers):
         process.ends()
@@ -322,3 +322,40 @@ def test_one_item_can_be_run_by_hand_without_a_master(chain):
     assert chain.states() == {"load.a": "waiting", "load.b": "done"}
     chain.run("job", "load.a")
     assert chain.status()["state"] == "ok"
+
+
+def test_a_mistyped_skip_stays_a_fault_and_a_glob_need_not_match_in_every_list(chain):
+    listing(chain.write("l", "z\n"), '[other] | NOTE | each_line = "l"').run("start", "--skip", "dump.A", code=1)
+    chain.run("resume", code=1), (chain / "ledger").unlink()
+    chain.run("start", "--skip", "*.a")
+    assert sorted(chain.begun()) == ["dump.b", "list", "other.z"]
+
+
+def test_the_list_of_a_job_that_is_left_out_is_still_made_once(chain):
+    chain.write("in/a").define("""[load] | each_file = "in/*" | [check] | each_of = "load" | run = "touch in/late"
+        [archive] | NOTE | each_of = "load" | after = "check\"""").run("start", "--skip", "load")
+    assert chain.begun() == ["archive.a"] and chain.states()["load.a"] == "skipped"
+    for path in chain.root.glob("in/*"):
+        path.unlink()
+    assert "no file matches" in chain.run("start", "--only", "archive", code=1)
+
+
+def test_a_pattern_that_comes_from_an_earlier_job_is_shared_only_where_it_is_the_same(chain):
+    keys = 'each_file = "${D:-in}/*" | NOTE | env_file = "$VSLS_SCRATCH/'
+    chain.write("one/a").write("two/b").define(f"""[make] | run = 'cd "$VSLS_SCRATCH"; echo D=one >1; echo D=two >2'
+        [x] | after = "make" | {keys}1" | [arrive] | after = "x" | run = "touch one/late"
+        [y] | after = "arrive" | {keys}2" | [z] | after = "arrive" | env = {{ E = 1 }} | {keys}1\"""")
+    chain.run("start")
+    assert sorted(chain.begun()) == ["x.a", "y.b", "z.a"]
+
+
+def test_an_undo_job_finds_its_files_though_the_ancestor_with_its_pattern_never_ran(chain):
+    chain.write("in/a").write("fail/stop").define("""[stop] | NOTE | [load] | after = "stop" | each_file = "in/*"
+        [go] | NOTE | after = "load" | undoes = "stop" | each_file = "in/*\"""").run("start", code=1)
+    assert chain.begun() == ["stop", "go.a"]
+
+
+def test_a_glob_over_items_does_not_wait_for_a_list_below_it(chain):
+    chain.write("in/a").define("""[load] | NOTE | each = { chr = ["1..2", "X"] } | [report] | NOTE | after = "*.X"
+        [archive] | NOTE | after = "report" | each_file = "in/*\"""").run("start")
+    assert sorted(chain.begun()) == ["archive.a", "load.1", "load.2", "load.X", "report"]

@@ -27,7 +27,7 @@ def items(chain):
         ("list", "dump.b dump.c last list verify.b verify.c", "bc"),
         ("--alone list", "list", "ab"),
         ("dump", "dump.b dump.x last verify.b verify.x", "bx"),
-        ("--alone dump", "dump.b dump.x verify.x", "bx"),
+        ("--alone dump", "dump.b dump.x last verify.x", "bx"),
         ("dump.a", "dump.a last verify.a", "ab"),
         ("dump.*", "dump.a dump.b last verify.a verify.b", "ab"),
         ("verify", "last verify.a verify.b", "ab"),
@@ -71,7 +71,7 @@ def test_resume_does_only_what_an_edit_of_the_sheet_calls_for(chain):
     for text, cause in (("id,n\na,2\na,3\n", "line 3 repeats"), ("id,n\n", "allow_empty")):
         assert cause in chain.write("s.csv", text).run("resume", code=2)
     (chain / "s.csv").unlink()
-    assert "nothing to resume" in chain.run("resume")
+    assert "s.csv is gone, so the stored list stands" in chain.run("resume")
     assert then(chain, "rerun", "gather.a") == "gather.a merge"
 
 
@@ -133,3 +133,52 @@ def test_a_damaged_list_fails_its_job_and_resume_makes_it_anew(chain):
     (chain / "runs/latest/.lists/dump@0").write_text("{")
     chain.run("resume", code=None), chain.run("resume")
     assert set(chain.states().values()) == {"done"} and items(chain) == "dump.a dump.b verify.a verify.b"
+
+
+FILES = 'NOTE | each_file = "in/*"'
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "ran"),
+    [
+        (f"[load] | {FILES}", f'[fix] | {FILES} | [load] | {FILES} | after = "fix"', "fix.a fix.b load.a load.b"),
+        ("[load] | NOTE", f"[load] | {FILES}", "load.a load.b"),
+        ('[load] | NOTE | each = ["a", "c"]', f"[load] | {FILES}", "load.a load.b"),
+        ('[load] | NOTE | each_line = "l"', '[load] | NOTE | each_line = "m"', "load.b"),
+        ('[load] | NOTE | each_line = "l" | host = "*"', '[load] | NOTE | each_line = "l" | host = "far"', ""),
+    ],
+)
+def test_resume_after_an_edit_of_the_keys(chain, before, after, ran):
+    chain.write("in/a").write("in/b").write("l", "a\n").write("m", "a\nb\n").define(before).run("start")
+    assert then(chain.write("l", "z\n").define(after), "resume") == ran
+    assert set(chain.states().values()) == {"done"} and "load.c" not in items(chain)
+
+
+def test_a_list_that_is_older_than_a_new_parent_is_made_anew(chain):
+    text = f'[load] | {FILES} | [fetch] | run = "touch in/b" | wait_for = "status/load.a_end"'
+    chain.write("in/a").define(text).run("start")
+    assert then(chain.define(text.replace("[load]", '[load] | after = "fetch"')), "resume") == "load.a load.b"
+
+
+def test_one_item_of_a_job_that_was_left_out_can_be_run(chain):
+    chain.write("in/a").write("in/b").define(f"[load] | {FILES}").run("start", "--skip", "load")
+    assert then(chain, "rerun", "load.a") == "load.a"
+    assert then(chain, "rerun", "load") == "load.a load.b"
+
+
+def test_resume_forgets_the_kill_of_an_item_that_was_never_known(chain):
+    listing(chain, "").run("hold", "list")
+    chain.run("start", "-d"), chain.run("kill", "dump.a"), chain.run("cancel"), chain.run("wait", code=3)
+    chain.run("release", "list")
+    assert then(chain, "resume") == "dump.a dump.b list"
+
+
+def test_a_row_can_not_change_under_an_undo_that_is_owed(chain):
+    note = """run = 'echo "$VSLS_JOB=$at" >>out; [ ! -e "fail/$VSLS_JOB" ]'"""
+    chain.define(f"""[mount] | each_row = "s" | {note}
+        [umount] | each_of = "mount" | undoes = "mount.$VSLS_ITEM" | {note}""")
+    chain.write("s", "id,at\na,1\n").write("fail/umount.a").run("start", code=1)
+    (chain / "fail/umount.a").unlink()
+    assert "umount.a has yet to undo" in chain.write("s", "id,at\na,2\n").run("resume", code=2)
+    chain.run("rerun", "mount", code=1), chain.run("resume")
+    assert chain.lines("out")[2:] == ["umount.a=1", "mount.a=2", "umount.a=2"]

@@ -80,6 +80,8 @@ class ItemList(NamedTuple):
     rows: Sequence[Item]
     links: Sequence[Sequence[str]] = ()  # for each item, the recipe's `after` and `undoes`, expanded
     is_private: bool = False  # it holds cells of a sheet that not everyone may read
+    origin: str = ""  # the file or pattern, expanded
+    taken_from: str = ""  # the table whose list it is, if not its own
 
 
 class Settings(NamedTuple):
@@ -114,6 +116,7 @@ class Definitions(NamedTuple):
     editions: Mapping[str, str] = {}  # which of a table's stored lists counts, if not its first
     choices: Mapping[str, Sequence[tuple[str, bool]]] = {}  # of a table's items: (pattern, is left out); the last wins
     kept: Mapping[str, Sequence[Item]] = {}  # rows that an `undoes` table has to have, as their work is owed
+    relisted: Sequence[str] = ()  # tables that make their lists anew while their items keep their results
     lists: Mapping[str, ItemList] = {}  # those that had been made when these were read; they are stored apart
 
 

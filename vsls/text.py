@@ -59,6 +59,10 @@ def safe_name(item: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', item)[:60]}-{hash_of(item)[:10]}"
 
 
+def item_name(table: str, item: str) -> str:
+    return f"{table}.{safe_name(item)}"
+
+
 def hash_of(text: str) -> str:
     from hashlib import sha256
 

@@ -18,7 +18,7 @@ from vsls.errors import VslsError
 from vsls.model import Run
 from vsls.state import runs
 from vsls.state.chain import Chain
-from vsls.text import safe_name
+from vsls.text import item_name
 
 _ZSH_FIRST = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit; }"
 
@@ -54,7 +54,7 @@ def job_names(context: click.Context, begun: str) -> list[str]:
         for name in tables.jobs:
             names.add(name)
             if with_items and (listing := listings.of(name)):
-                names.update(f"{name}.{safe_name(item.text)}" for item in listing.items or ())
+                names.update(item_name(name, item.text) for item in listing.items or ())
     return sorted(name for name in names if name.startswith(begun))
 
 

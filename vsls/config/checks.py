@@ -9,7 +9,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from vsls.config.commands import find_program, step_command
-from vsls.config.environment import Environment, check_size, unless_unset
+from vsls.config.environment import Environment, check_size, unless_unset, what_items_have
 from vsls.config.sources import Faults
 from vsls.config.variables import expand, names_in
 from vsls.errors import NoSuchFile
@@ -90,7 +90,7 @@ class Checks:
                     self._good_steps.add(step)
         except ValueError as error:
             text = f"step {spec.step}: " * (key == "step") + str(error) + _IF_MADE * isinstance(error, NoSuchFile)
-            self._faults.add(job.table, key, text)
+            self._faults.add(job.table, key, text + what_items_have(job, error))
 
     def check_source(self, job: Job, recipe: Recipe) -> None:
         """The path that a list comes from."""

@@ -59,6 +59,7 @@ class _Builder:
         except OverflowError as error:
             self.faults.add("", "", f"{error}, the limit")
             self.faults.raise_any()
+        graph.drop_circular_guesses()
         jobs, new_position = graph.in_order(self._report_cycle)
         self.faults.raise_any()
         recipes = with_shared_lists(jobs, self.recipes, self.environment) if self.recipes else {}

@@ -13,7 +13,7 @@ from vsls.errors import NoSuchFile
 from vsls.model import Job, Run, Spec
 from vsls.sharedfs.files import catch_up, read_bytes
 from vsls.state.chain import RunFolder
-from vsls.text import printable
+from vsls.text import printable, some_of
 
 
 class Environment:
@@ -77,6 +77,12 @@ def unless_unset(error: ValueError) -> None:
     """An `on_fault` for where some variables are yet to come."""
     if not isinstance(error, Unset):
         raise error
+
+
+def what_items_have(job: Job, error: Exception) -> str:
+    """To add to an error, in case it comes of a column's name that is mistyped."""
+    is_helpful = isinstance(error, Unset) and job.variables
+    return f"; its items have {some_of([f'${name}' for name in job.variables], 10)}" if is_helpful else ""
 
 
 class _Layer:

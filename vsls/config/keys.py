@@ -120,13 +120,18 @@ def _each(value: Any) -> list[str] | dict[str, list[str]]:
     for name, items in value.items():
         _expect(re.fullmatch(VARIABLE_NAME, name) and not name.startswith("VSLS_"), "a name for a variable", name)
         try:
-            table[name] = _items(items)
+            is_mixed = isinstance(items, list) and len(items) > 1  # as in ["1..22", "X"]
+            table[name] = _items([one for text in items for one in _range_or_item(text)] if is_mixed else items)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
         if combinations_in(table) > MOST_JOBS:
             raise ValueError(f"its combinations are {TOO_MANY_JOBS}")
     _expect(table, 'a table such as { size = [1, 2], seed = "1..50" }', "{}")
     return table
+
+
+def _range_or_item(value: Any) -> list[Any]:
+    return items_in(value) if isinstance(value, str) and re.fullmatch(r"[0-9]+\.\.[0-9]+", value) else [value]
 
 
 def _one_star(value: Any) -> str:

@@ -93,11 +93,10 @@ def _linked_bits(table: str, recipes: Mapping[str, Recipe], bits: Mapping[str, i
 
 def _source_of(job: Job, recipe: Recipe, environment: Environment) -> object:
     """Equal for two tables that name the same file or pattern."""
-    if names_in(recipe.source) and job.spec.made_later:
-        later = [template for template in job.spec.env_file if template in job.spec.made_later]
-        job = job._replace(spec=job.spec._replace(env_file=[one for one in job.spec.env_file if one not in later]))
+    if set(job.spec.made_later).intersection(job.spec.env_file) and names_in(recipe.source) - {"VSLS_SCRATCH"}:
+        return recipe.source  # what it expands to is compared when the job's turn comes
     try:
         path = environment.path(recipe.source, environment.of(job, lambda _: None))
-        return os.path.normpath(path) + "/" * path.endswith("/")
     except ValueError:
-        return recipe.source, repr(job.spec.env), repr(job.spec.env_file)
+        return recipe.source
+    return os.path.normpath(path) + "/" * path.endswith("/")

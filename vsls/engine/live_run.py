@@ -15,7 +15,7 @@ from vsls.plan import again
 from vsls.plan.marks import START, marker_name
 from vsls.plan.plan import Plan
 from vsls.plan.request import Request
-from vsls.plan.rule import OUTCOME_MARKERS
+from vsls.plan.rule import OUTCOME_MARKERS, State
 from vsls.sharedfs import notes
 from vsls.sharedfs.publisher import Publisher
 from vsls.state import markers, reserve
@@ -87,11 +87,11 @@ class LiveRun:
             return Changes(range(len(plan.jobs)), True)
         if plan.requested is not requested or any(again.may_outdate(plan, *change) for change in changes.items()):
             self.find_outdated()
-        for at in changes:
+        for at, former in changes.items():
             name, state = plan.jobs[at].name, plan.states[at]
             if name in self._told:
                 self._told.remove(name)
-            elif state in OUTCOME_MARKERS and name not in self.handed_out:
+            elif state in OUTCOME_MARKERS and name not in self.handed_out and former != State.BUNDLE:
                 self.listener.job_ended(name, state, None, "")
         return Changes(list(changes), False) if changes else None
 

@@ -30,7 +30,7 @@ from vsls.sharedfs import notes
 from vsls.sharedfs.publisher import Publisher
 from vsls.state import markers, run_folders, runs, snapshots
 from vsls.state.chain import Chain
-from vsls.state.lists import StoredLists
+from vsls.state.lists import with_newest_lists
 from vsls.state.requests import Requests
 from vsls.state.runs import RunState
 from vsls.text import epoch_of, some_of
@@ -175,9 +175,9 @@ class _Rerun:
         earlier = Plan(snapshot.definitions if snapshot else Definitions(()), names)
         built = edits.carried_over(earlier, built)
         if not snapshot:
-            built = StoredLists(chain, state.run.id, {}).newest(built)
+            built = with_newest_lists(chain, state.run.id, built)
         lists = Reread(built)
-        if earlier.definitions.recipes or earlier.definitions.globbed:
+        if snapshot and (built.recipes or earlier.definitions.recipes):
             is_last = not self.wish.jobs and state.run.id >= runs.latest_id(chain)
             lists = reread(earlier, built, names, environment, files=is_last)
         graph = GrowingGraph(lists.definitions)
@@ -195,7 +195,9 @@ class _Rerun:
         built, request = again.choose(plan, picked, self.wish.alone, is_by_hand, [*named, *lists.anew])
         if faults := [f"{table}: {why}" for table, why in lists.faults if table not in request.anew]:
             raise DefinitionError("\n".join([*faults, "nothing was changed"]))
-        built = built._replace(stale=edits.older_than_new_parents(earlier.jobs, plan, partial(self._moment_of, state)))
+        built = built._replace(stale=edits.older_than_new_parents(earlier, plan, partial(self._moment_of, state)))
+        for text in lists.notices:
+            self.listener.notice(text)
         if picked:
             again.refuse_if_blocked(plan, built, state.markers, request, picked)
         return generation, built, request

@@ -6,7 +6,7 @@ import os
 import time
 
 from vsls.config.commands import command_of, shell_command
-from vsls.config.environment import Environment
+from vsls.config.environment import Environment, what_items_have
 from vsls.engine.spawner import KILLED, SUCCESS, Interrupted, Outcome, Spawner
 from vsls.errors import explain
 from vsls.model import Job
@@ -27,7 +27,7 @@ class Step:
         try:
             outcome = self._run()
         except (Interrupted, ValueError, OSError) as error:
-            outcome = Outcome(State.FAILED, None, explain(error))
+            outcome = Outcome(State.FAILED, None, explain(error) + what_items_have(self._job, error))
         if outcome.state == State.FAILED and outcome.reason != f"exit {outcome.exit}":
             self._log(str(outcome.reason))
         return outcome._replace(attempts=self._attempt) if self._attempt > 1 else outcome

@@ -11,7 +11,7 @@ from vsls.errors import CannotGoOn, VslsError
 from vsls.model import Run
 from vsls.state import run_folders, snapshots
 from vsls.state.chain import Chain
-from vsls.state.lists import StoredLists
+from vsls.state.lists import with_newest_lists
 from vsls.state.runs import RunState
 from vsls.state.snapshots import Snapshot
 
@@ -24,7 +24,7 @@ def load_run(chain: Chain, state: RunState, lock: MasterLock | None = None) -> t
         refuse_if_partial(chain, state.run)
         tables = Tables(read_sources(chain))
         built, after = definitions.build(tables, environment), snapshots.generation_of(chain, state.run.id)
-        built = StoredLists(chain, state.run.id, {}).newest(built)
+        built = with_newest_lists(chain, state.run.id, built)
         run_folders.open_folders(chain, lock.publisher, state.run)
         snapshot = snapshots.save(chain, lock.publisher, state.run, built, tables.sources.mode, after)
     if not snapshot:

@@ -45,6 +45,7 @@ def choose(
         request = renewal.with_lists(plan, request, {*tables, *below_lists}, is_by_hand, alone)
         touched = {plan.jobs[at].table for at in picked if plan.marks_of_table(plan.jobs[at])}
         request = request._replace(jobs=[*request.jobs, *sorted(touched.difference(request.jobs))])
+        request = request if picked else renewal.with_unknown_kills(plan, request)
 
     definitions, losses = plan.definitions, dict(plan.definitions.losses)
     for at in first:
@@ -77,7 +78,8 @@ def outdated(plan: Plan, is_by_hand: IsByHand) -> Request:
         return Request(())
     coming = {at for at, state in enumerate(plan.states) if state in YET_TO_START and at not in started}
     coming = {at for at in coming if not plan.is_requested(jobs[at])}
-    tops = {at for at in coming if jobs[at].name not in alone and jobs[at].table not in alone}
+    quiet = alone.union(plan.definitions.relisted)
+    tops = {at for at in coming if jobs[at].name not in quiet and jobs[at].table not in alone}
     below = _below(plan, tops, past_hand=False)
     tables = renewal.outdated_lists(plan, tops | below)
     # A job makes its list without waiting for a parent's items, so they do not outdate what it found.
@@ -105,8 +107,9 @@ def may_outdate(plan: Plan, at: int, former: str) -> bool:
     job = plan.jobs[at]
     if former in (State.BLOCKED, State.STOPPED):
         return plan.states[at] not in SETTLED or bool(plan.marks.get(job.name, 0) & START)
-    if plan.states[at] == State.BUNDLE:  # its list has come, perhaps from a host that was behind
-        return any(plan.passes(parent) & PENDING for parent in plan.graph.awaited_parents(job.name))
+    if plan.states[at] == State.BUNDLE:  # its list has come: from a host that was behind, or with new items?
+        is_early = any(plan.passes(parent) & PENDING for parent in plan.graph.awaited_parents(job.name))
+        return is_early or job.name in plan.definitions.relisted
     if job.spec.when == "success" or job.name in plan.left_out:
         return False
     return bool(plan.marks.get(job.name, 0) & (START | OUTCOME) and plan.upstream(at) & PENDING)
@@ -120,7 +123,8 @@ def before_clearing(plan: Plan, request: Request) -> Definitions:
         owed=owed,
         undone=undone_after(plan, cleared),
         stale=sorted(set(definitions.stale) - cleared - anew),
-        alone=sorted({*(renewal.by_item(plan, definitions.alone) - cleared), *request.alone, *(anew - cleared)}),
+        alone=sorted({*(renewal.with_items_named(plan, definitions.alone) - cleared), *request.alone}),
+        relisted=sorted({*definitions.relisted, *anew} - cleared),
         editions=renewal.next_editions(definitions.editions, anew),
         kept=renewal.rows_to_keep(plan, set(owed), anew),
         attempts={job: count for job, count in definitions.attempts.items() if job not in cleared},

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from vsls.model import Definitions, Job
 from vsls.plan.marks import END, OUTCOME, SKIP, START, marker_name
 from vsls.plan.plan import Plan
-from vsls.plan.renewal import by_item, lists_below
+from vsls.plan.renewal import lists_below, with_items_named
 from vsls.plan.rule import YET_TO_START
 
 Moments = dict[str, float]  # by host, as clocks can't be compared
@@ -26,20 +26,22 @@ def carried_over(plan: Plan, built: Definitions) -> Definitions:
     left_out.update(job.name for job in built.jobs if job.table in whole and job.name not in known)
     new = {key: getattr(built, key) for key in ("jobs", "settings", "end_after", "globbed", "recipes", "lists")}
     kept = {table: rows for table, rows in earlier.kept.items() if table in built.recipes}
-    return earlier._replace(**new, left_out=sorted(left_out), kept=kept, alone=sorted(by_item(plan, earlier.alone)))
+    return earlier._replace(
+        **new, left_out=sorted(left_out), kept=kept, alone=sorted(with_items_named(plan, earlier.alone))
+    )
 
 
-def older_than_new_parents(earlier: Sequence[Job], plan: Plan, moment_of: Callable[[str], Moments]) -> list[str]:
+def older_than_new_parents(earlier: Plan, plan: Plan, moment_of: Callable[[str], Moments]) -> list[str]:
     """The jobs that have gained a parent which runs, and which can't be shown to have ended before they began.
 
     `moment_of` reads a marker. A parent that is freed only later is found by `again.outdated`.
     """
-    if not earlier:  # the snapshot is gone, so nothing is known to be new
+    if not earlier.jobs:  # the snapshot is gone, so nothing is known to be new
         return []
     had: dict[tuple[str, str], set[str]] = defaultdict(set)  # by name and table
-    for job in earlier:
+    for job in earlier.jobs:
         if job.parents and (not job.table or plan.marks.get(job.name, 0) & START):
-            had[job[:2]].update(earlier[parent].name for parent in job.parents)
+            had[job[:2]].update(earlier.jobs[parent].name for parent in job.parents)
 
     @cache
     def ended(at: int) -> Moments:
@@ -65,6 +67,11 @@ def older_than_new_parents(earlier: Sequence[Job], plan: Plan, moment_of: Callab
             began = moment_of(marker_name(job.name, START))
             if any(began.get(host, 0) < end for host, end in ends.items()):
                 stale.add(job.name)
+    # A list that is older than such a parent may lack what that made.
+    for table in plan.graph.lists.keys() & earlier.graph.lists.keys():
+        now, before = ({one.jobs[at].name for at in one.graph.awaited_parents(table)} for one in (plan, earlier))
+        if now - before and any(plan.jobs[at].name in stale for at in plan.graph.items(table)):
+            stale.add(table)
     return sorted(stale)
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
 from vsls.errors import UsageError
 from vsls.model import Item, Job, Spec
-from vsls.text import did_you_mean, is_glob, quoted, safe_name
+from vsls.text import did_you_mean, is_glob, item_name, quoted, safe_name
 
 MOST_EDGES, MOST_COMPARED = 5_000_000, 20_000_000
 _BUNDLE = Spec()
@@ -49,7 +50,7 @@ class Graph:
             self._add(Job(name, name, spec, []))
             return range(first, first + 1)
         for text, file, variables in items:
-            self._add(Job(f"{name}.{safe_name(text)}", name, spec, [], text, file, None, variables))
+            self._add(Job(item_name(name, text), name, spec, [], text, file, None, variables))
         positions = range(first, len(self.jobs))
         self._add(bundle(name, list(positions)))
         return positions
@@ -98,6 +99,24 @@ class Graph:
             raise OverflowError(f"more than {MOST_EDGES:,} dependencies")
         name, table, spec, _, item, file, _, variables = self.jobs[at]
         self.jobs[at] = Job(name, table, spec, parents, item, file, undoes, variables)
+
+    def drop_circular_guesses(self) -> None:
+        """A glob such as `*.eu` may match in any list, but not in one that is made after the job that waits for it."""
+        guesses = [
+            at for at in self._bundles.values() if self._unlisted and is_glob(self.jobs[at].name.partition(".")[0])
+        ]
+        children: dict[int, list[int]] = defaultdict(list)
+        for at, job in enumerate(self.jobs if guesses else ()):
+            for parent in job.parents:
+                children[parent].append(at)
+        for guess in (at for at in guesses if is_selection(self.jobs[at])):
+            below, frontier = set[int](), [guess]
+            while frontier:
+                frontier += (found := set(children[frontier.pop()]) - below)
+                below |= found
+            job = self.jobs[guess]
+            parents = [at for at in job.parents if at not in below or not self.jobs[at].spec.unlisted]
+            self.jobs[guess] = bundle(job.name, parents or job.parents)
 
     def in_order(self, on_cycle: Callable[[list[Job]], None]) -> tuple[list[Job], list[int]]:
         """The jobs with parents first and otherwise as defined, and the new position of each old one."""
@@ -206,7 +225,7 @@ def marker_names(jobs: Sequence[Job], chosen: Iterable[int], pattern: str) -> li
         if job.spec.unlisted and not is_meant(job.name, pattern):
             if is_glob(item):
                 raise UsageError(f"the items of {job.name} are not yet known; name one of them exactly, or {job.name}")
-            names.append(f"{job.name}.{safe_name(item)}")
+            names.append(item_name(job.name, item))
         else:
             names.append(job.name)
     return names

@@ -12,7 +12,7 @@ from math import prod
 
 from vsls.model import Definitions, Item, ItemList, Job
 from vsls.plan.graph import Graph, bundle, is_selection
-from vsls.text import escaped, safe_name
+from vsls.text import escaped, item_name
 
 
 def combined(rows: Sequence[Item] | None, each: Mapping[str, Sequence[str]]) -> Iterator[tuple[Item, Item]]:
@@ -101,7 +101,7 @@ class GrowingGraph:
                 own = [f"{recipe.source}.{escaped(row.text)}"] * (recipe.key == "each_of")
                 found = [self._find(graph, table, name) for name in (*own, *(made.links[number] if made.links else ()))]
                 parents, undoes = list(dict.fromkeys([*awaited, *found])), found[-1] if recipe.undoes else undoes
-            name = f"{table}.{safe_name(item.text)}"
+            name = item_name(table, item.text)
             self.position[name] = len(jobs)
             items.append(len(jobs))
             jobs.append(Job(name, table, recipe.spec, parents, item.text, item.file, undoes, item.variables))

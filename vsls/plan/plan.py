@@ -11,7 +11,7 @@ from vsls.plan.choices import left_out_items
 from vsls.plan.growth import GrowingGraph, combined
 from vsls.plan.marks import CANCEL, END, FAIL, KILL, LOST, MASTER, SKIP, START, job_and_kind, marks_of
 from vsls.plan.rule import FAILURE, PENDING, RESCUE_FAILURE, SETTLED, UNRUN, State, decide
-from vsls.text import safe_name
+from vsls.text import item_name
 
 # Passed down by a job, or a bundle with a job, that may have done something that needs undoing. It goes no further.
 _ACTED = 16
@@ -43,13 +43,14 @@ class Plan:
         self._listed = {State.RUNNING: self.running, State.QUEUED: self.queued, State.TO_RECALL: self.to_recall}
         self.unsettled = 0
         self.stopping = False
-        self.left_out = {*definitions.left_out, *left_out_items(self.graph, definitions, self.graph.lists)}
+        self.left_out = set(definitions.left_out)
+        self.left_out.update(left_out_items(self.graph, definitions, self.graph.lists, self.left_out))
         self._asked_again = frozenset(definitions.asked_again)
         self._owed = set(definitions.owed)
         self._wholly_owed = self._owed.intersection(definitions.recipes).difference(definitions.kept)
         for table, rows in definitions.kept.items():
             items = combined(rows, definitions.recipes[table].each)
-            self._owed.update([table, *(f"{table}.{safe_name(item.text)}" for item, _ in items)])
+            self._owed.update([table, *(item_name(table, item.text) for item, _ in items)])
         self._take_in(self.graph.order())
         self._ends = frozenset(definitions.end_after)
         self._up_to_ends = set(self._ends)
@@ -84,7 +85,7 @@ class Plan:
         """At a cost that grows with the list, and not with the run."""
         first, node = len(self.jobs), self.position[table]
         relinked = self.graph.add(table, made)
-        self.left_out.update(left_out_items(self.graph, self.definitions, [table]))
+        self.left_out.update(left_out_items(self.graph, self.definitions, [table], self.left_out))
         if not relinked:
             return
         self.children[node] = [child for child in self.children[node] if child not in relinked]

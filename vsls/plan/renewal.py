@@ -8,20 +8,15 @@ from functools import cache
 from vsls.model import Item
 from vsls.plan.by_hand import IsByHand, has_own_markers, is_marked_by_hand
 from vsls.plan.growth import combined
-from vsls.plan.marks import END, LOST, OUTCOME, SKIP
+from vsls.plan.marks import KILL, LOST, OUTCOME
 from vsls.plan.plan import Plan
 from vsls.plan.request import Request
 
 
 def lists_below(plan: Plan, jobs: Collection[int]) -> set[str]:
-    """The tables whose turn depends on one of these jobs. Items that were skipped as a whole by hand stay so."""
+    """The tables whose turn depends on one of these jobs."""
     is_reached = cache(lambda node: any(member in jobs for member in plan.members([node])))
-    return {
-        table
-        for table in plan.definitions.recipes
-        if any(map(is_reached, plan.graph.awaited_parents(table)))
-        and not (plan.graph.items(table) and plan.marks.get(table, 0) & (END | SKIP))
-    }
+    return {table for table in plan.definitions.recipes if any(map(is_reached, plan.graph.awaited_parents(table)))}
 
 
 def with_linked(plan: Plan, tables: Iterable[str], alone: bool = False) -> set[str]:
@@ -37,17 +32,22 @@ def with_lists(
     plan: Plan, request: Request, tables: Collection[str], is_by_hand: IsByHand, alone: bool = False
 ) -> Request:
     """Add these tables, those that ended without items and run again, and all whose lists depend on theirs."""
-    recipes, jobs = plan.definitions.recipes, set(request.jobs)
-    ended = {table for table in jobs.intersection(recipes) if plan.marks.get(table, 0) & OUTCOME}
-    # A job without a list runs again only if it was chosen, which one that is marked by hand may not be.
-    anew = {table for table in tables if plan.graph.items(table) or table in jobs or not plan.marks.get(table)}
-    anew |= {table for table in ended if not plan.graph.items(table)}
-    linked = with_linked(plan, anew, alone)
+    jobs = set(request.jobs)
+    ended = {table for table in jobs.intersection(plan.definitions.recipes) if plan.marks.get(table, 0) & OUTCOME}
+    tops = {*tables, *(table for table in ended if not plan.graph.items(table))}
+    anew = with_linked(plan, tops, alone)
     # After a job that runs alone, the items that follow its own keep their results, unless they undo it.
-    others = {table for table in linked if not alone or plan.graph.as_written(table).undoes is not None}
-    cleared = anew | {table for table in others if not is_marked_by_hand(plan, table, is_by_hand)}
-    added = sorted(cleared - jobs)
-    return Request([*request.jobs, *added], [*request.alone, *added * alone], sorted(linked if alone else cleared))
+    cleared = {table for table in anew if table in tops or not alone or plan.graph.as_written(table).undoes is not None}
+    added = sorted(table for table in cleared - jobs if not is_marked_by_hand(plan, table, is_by_hand))
+    return Request([*request.jobs, *added], [*request.alone, *(added if alone else ())], sorted(anew))
+
+
+def with_unknown_kills(plan: Plan, request: Request) -> Request:
+    """For `resume`: a kill of an item that is not yet known was meant for the run's first try, like any other."""
+    unknown = (name for name, marks in plan.marks.items() if marks & KILL and name not in plan.position)
+    return request._replace(
+        jobs=[*request.jobs, *(name for name in unknown if name.partition(".")[0] in plan.definitions.recipes)]
+    )
 
 
 def outdated_lists(plan: Plan, to_run: Collection[int]) -> set[str]:
@@ -82,7 +82,7 @@ def number_of(edition: str) -> int:
     return int(edition.partition("-")[0] or 0)
 
 
-def by_item(plan: Plan, names: Iterable[str]) -> set[str]:
+def with_items_named(plan: Plan, names: Iterable[str]) -> set[str]:
     """With the name of a table that has got its list replaced by those of its items."""
     lists, graph = plan.graph.lists, plan.graph
     tables = {name for name in names if name in lists and graph.items(name)}

@@ -23,11 +23,11 @@ class StoredLists:
         for table in tables:
             path = f"{self._folder}/{self._name(table)}"
             if self._name(table) in names and (value := records.decode(path, self._files.read(path))):
-                yield table, ItemList([Item(*row) for row in value["rows"]], value["links"], value["is_private"])
+                yield table, ItemList(**{**value, "rows": [Item(*row) for row in value["rows"]]})
 
     def publish(self, publisher: Publisher, table: str, made: ItemList) -> bool:
         """False if one is there already. It must outlast a power cut, as the claims of its items will."""
-        rows = [row if row.variables else row[: 1 + bool(row.file)] for row in made.rows]
+        rows = [row if row.variables or row.file else [row.text] for row in made.rows]
         data = records.encode({**made._asdict(), "rows": rows, "format": FORMAT_WITH_LISTS}, publisher)
         path, mode = f"{self._folder}/{self._name(table)}", 0o600 if made.is_private else 0o666
         self._open_folder()
@@ -42,23 +42,26 @@ class StoredLists:
                 self.publish(publisher, table, made)
 
     def discard_older(self, publisher: Publisher) -> None:
-        for table, edition in self._stored() if self._editions else ():
+        for table, edition in self.stored() if self._editions else ():
             if number_of(edition) < number_of(self._editions.get(table, "")):
                 publisher.discard(f"{self._folder}/{table}@{edition}")
-
-    def newest(self, definitions: Definitions) -> Definitions:
-        """For a run whose snapshot is gone: with the lists that it has left."""
-        self._editions = editions = dict(sorted(self._stored(), key=lambda stored: number_of(stored[1])))
-        return definitions._replace(editions=editions, lists=dict(self.read(definitions.recipes)))
 
     def _open_folder(self) -> None:
         if not os.path.isdir(self._folder):
             self._files.make_folder(self._folder)
             sync_folder(os.path.dirname(self._folder))
 
-    def _stored(self) -> Iterable[tuple[str, str]]:
+    def stored(self) -> Iterable[tuple[str, str]]:
+        """Each file's table and edition."""
         names = (name.partition("@") for name in self._files.listing(self._folder))
         return [(table, edition) for table, at, edition in names if at and edition.partition("-")[0].isdecimal()]
 
     def _name(self, table: str) -> str:
         return f"{table}@{self._editions.get(table, '0')}"
+
+
+def with_newest_lists(chain: Chain, run_id: str, definitions: Definitions) -> Definitions:
+    """For a run whose snapshot is gone."""
+    editions = dict(sorted(StoredLists(chain, run_id, {}).stored(), key=lambda stored: number_of(stored[1])))
+    lists = dict(StoredLists(chain, run_id, editions).read(definitions.recipes))
+    return definitions._replace(editions=editions, lists=lists)

@@ -196,7 +196,7 @@ def latest_id(chain: Chain) -> str:
 
 
 def brought_back_id(chain: Chain) -> str:
-    """Empty unless the markers in status/ are those of an earlier run than the newest."""
+    """Empty unless the markers in status/ were copied back from a run's folder."""
     run_id = notes.parse(chain.files.read(chain.brought_back)).get("run", "")
     return run_id if re.fullmatch(RUN_ID, run_id) else ""
 

@@ -66,12 +66,7 @@ def _write(chain: Chain, publisher: Publisher, snapshot: Snapshot, mode: int) ->
         "recipes": {
             table: {**recipe._asdict(), "spec": _given_in(recipe.spec)} for table, recipe in definitions.recipes.items()
         },
-        "jobs": [
-            (job.name, job.table, job.parents)
-            if job.item is None and job.undoes is None
-            else (*job[:2], *job[3 : 7 + bool(job.variables)])
-            for job in definitions.jobs
-        ],
+        "jobs": [_row_of(job) for job in definitions.jobs],
         "run": {key: given for key, given in snapshot.run._asdict().items() if given != Run._field_defaults.get(key)},
         "time": snapshot.time,
         "host": snapshot.host,
@@ -82,6 +77,14 @@ def _write(chain: Chain, publisher: Publisher, snapshot: Snapshot, mode: int) ->
         return None
     StoredLists(chain, snapshot.run.id, definitions.editions).discard_older(publisher)
     return snapshot
+
+
+def _row_of(job: Job) -> tuple[object, ...]:
+    """Its fields but the spec, without the last ones where they are empty."""
+    name, table, _, parents, item, file, undoes, variables = job
+    if item is None and undoes is None:
+        return name, table, parents
+    return name, table, parents, item, file, undoes, *filter(None, [variables])
 
 
 def _given_in(spec: Spec) -> dict[str, Any]:

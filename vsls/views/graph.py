@@ -81,9 +81,15 @@ def dry_run(run: Run, definitions: Definitions, holds: Collection[str]) -> list[
                 markers.append(marker_name(job.name, SKIP))
             else:
                 holders = (name for name in (job.name, job.table, MASTER) if name in holds)
+                some = "(only some of its items) " * (job.name in definitions.choices)
                 held = next((f"(held by {marker_name(name, HOLD)})" for name in holders), "")
                 rows.append(
-                    (str(stage), "run", job.name, f"{_what(job, definitions.recipes.get(job.name))} {held}".strip())
+                    (
+                        str(stage),
+                        "run",
+                        job.name,
+                        f"{_what(job, definitions.recipes.get(job.name))} {some}{held}".strip(),
+                    )
                 )
                 markers += [marker_name(job.name, START), marker_name(job.name, END)]
         plan.update(markers)

@@ -62,15 +62,18 @@ def make_list(table: str, tracker: Tracker, environment: Environment, publisher:
     """The job is a bundle now, has to be given the outcome that the reply names, or has to be asked about again."""
     plan, stored = tracker.plan, tracker.stored_lists
     lister = Lister(plan, environment)
-    if table not in plan.graph.lists:
+    while table not in plan.graph.lists:
+        needed = lister.first_needed(table)
         try:
-            made = lister.make(table)
+            made = lister.make(needed)
         except ValueError as error:
             return Reply(table, State.FAILED, str(error))
         if tracker.requests.listing() != tracker.requests_seen:
             return Reply(table, WITHDRAWN)
-        found = {table: made} if stored.publish(publisher, table, made) else dict(stored.read([table]))
+        found = {needed: made} if stored.publish(publisher, needed, made) else dict(stored.read([needed]))
         if not found:
-            return Reply(table, State.FAILED, "its stored list is damaged; `vsls resume` makes it anew")
-        plan.add_list(table, found[table])
+            return Reply(
+                table, State.FAILED, f"the stored list of {needed} is damaged; `vsls rerun {needed}` makes it anew"
+            )
+        plan.add_list(needed, found[needed])
     return Reply(table, State.BUNDLE) if plan.graph.items(table) else Reply(table, *lister.verdict_on_empty(table))
