@@ -8,10 +8,10 @@ run: .venv/has-vsls
 	ls -l status
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n $$(($$(nproc) + 1)) --dist worksteal
 
 test-labs: .venv/has-test
-	$(BIN)/python -m pytest -q -m labs
+	$(BIN)/python -m pytest -q -m 'labs or long' -n 2 --dist worksteal
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -99,6 +99,7 @@ def test_the_zipapp_runs_as_a_user_with_no_home_on_a_noexec_mount_and_writes_onl
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.long
 def test_installed_outside_the_checkout_init_and_start_work(checkout, tmp_path, source):
     what = f"git+file://{checkout}"
     if source == "wheel":

@@ -21,6 +21,7 @@ def test_a_page_of_the_manual_works_as_written(chain, page):
     assert "+ vsls" in run_page(chain, page)
 
 
+@pytest.mark.long
 def test_the_readme_works_as_written_on_a_fresh_clone(make_chain, checkout):
     chain = make_chain("checkout")
     chain.environment["PATH"] = os.environ["PATH"].replace(os.path.dirname(sys.executable), "/nonexistent")

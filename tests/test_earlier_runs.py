@@ -1,5 +1,7 @@
 """Going on with an earlier night."""
 
+import pytest
+
 from tests.support import kill, most_at_once
 from vsls.state.history import PAGE
 
@@ -76,6 +78,7 @@ def test_what_can_not_be_done_changes_nothing(chain):
     assert "is not over" in chain.run("rerun", "--date", "2025-01-02", "list", code=4)
 
 
+@pytest.mark.long
 def test_a_run_keeps_its_place_on_an_earlier_page_of_history(chain):
     chain.define('[master] | schedule = "daily 02:00" | [a] | NOTE').write("fail/a")
     night(chain, "01", code=1)

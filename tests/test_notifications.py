@@ -186,6 +186,7 @@ def test_a_message_that_is_refused_for_good_does_not_block_the_rest(chain, web):
     assert "HTTP 400" in chain.run("status")
 
 
+@pytest.mark.long
 def test_the_outbox_stays_bounded(chain, web):
     web.answer = 503
     chain.define(HOOK + FAILS + ' | each = "1..10"')

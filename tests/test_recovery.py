@@ -211,7 +211,9 @@ def test_where_outcomes_disagree_end_beats_skip_beats_fail_beats_lost(chain):
         assert chain.states() == {"a": state}
 
 
-@pytest.mark.parametrize("damage", ["empty", "noise", "half", "folder"])
+@pytest.mark.parametrize(
+    "damage", ["half", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("empty", "noise", "folder"))]
+)
 def test_a_damaged_file_gives_no_traceback_and_repeats_no_job(make_chain, damage):
     sound = make_chain()
     sound.define(

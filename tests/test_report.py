@@ -65,6 +65,7 @@ def test_the_critical_path_leads_through_the_parent_that_ended_last(chain):
     ['[a] | each = "1..2000"', " | ".join(f"[j{n + 1}] | after = 'j{n}'" for n in range(1999)) + " | [j0]"],
     ids=["fan-out", "line"],
 )
+@pytest.mark.long
 def test_2000_jobs_fit_a_few_screens_light_and_dark(chain, jobs):
     chain.define(jobs).run("start")
     light, dark = (

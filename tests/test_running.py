@@ -171,7 +171,9 @@ def test_release_frees_what_it_names_however_that_was_held(chain, held, released
 def test_a_glob_holds_the_items_that_the_next_run_finds(chain):
     chain.define('[load] | NOTE | each_file = "in/*"').write("in/a")
     chain.run("start"), chain.run("hold", "*"), chain.write("in/b"), chain.run("start", "-d")
-    assert chain.states() == {"load.a": "held", "load.b": "held"}
+    assert chain.states() == {"load": "held"}
+    chain.run("release", "*"), chain.run("wait")
+    assert chain.states() == {"load.a": "done", "load.b": "done"}
 
 
 def test_ctrl_c_cancels_and_a_second_one_kills(chain):

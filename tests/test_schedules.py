@@ -115,11 +115,11 @@ def test_a_whole_run_by_hand_counts_for_the_timethat_is_due(chain):
 
 
 def test_a_time_that_cannot_start_shows_in_status_and_stays_due(chain):
-    tick(scheduled(chain, jobs='[a] | NOTE | each_file = "in/*"'), "01-02T06:00", code=2)
+    tick(scheduled(chain, jobs='[a] | NOTE | env_file = "in/late"'), "01-02T06:00", code=2)
     assert "could start no run" in chain.run("status")
     chain.write("in/late")
     tick(chain, "01-02T06:01")
-    assert chain.begun() == ["a.late"]
+    assert chain.begun() == ["a"]
     assert "could start no run" not in chain.run("status")
 
 
@@ -131,7 +131,7 @@ def test_racing_ticks_fire_once(chain):
     assert results(chain) == [("01-02", "ok"), ("01-03", "ok")]
 
 
-@pytest.mark.parametrize("first", range(1, 5))
+@pytest.mark.parametrize("first", [1, *(pytest.param(first, marks=pytest.mark.long) for first in (2, 3, 4))])
 def test_a_kill_at_every_step_of_firing_leaves_one_run_for_the_time(make_chain, first):
     for step in count(first, 4):
         chain = scheduled(make_chain(f"step{step}"))

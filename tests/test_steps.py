@@ -64,6 +64,7 @@ def test_a_step_has_default_signals_and_only_three_descriptors(chain):
     assert chain.log("b").split() == ["0", "1", "2", "3"]  # the last is ls's own
 
 
+@pytest.mark.long
 def test_gigabytes_and_binary_reach_the_log_exactly(chain):
     chain.define('[big] | run = "head -c 2200M /dev/zero" | [odd] | run = "printf \'\\\\377\\\\0\\\\033[2J\'"')
     chain.run("start")

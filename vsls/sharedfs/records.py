@@ -20,8 +20,8 @@ Value = dict[str, Any]
 T = TypeVar("T")
 
 
-def check_format(path: str, found: object) -> None:
-    if str(found).isascii() and str(found).isdigit() and int(str(found)[:9]) > FORMAT_WITH_LISTS:
+def check_format(path: str, found: object, newest: int = FORMAT) -> None:
+    if str(found).isascii() and str(found).isdigit() and int(str(found)[:9]) > newest:
         raise VslsError(f"{path} has format {found}, which a newer vsls wrote; use that one")
 
 
@@ -36,7 +36,7 @@ def decode(path: str, data: bytes | None) -> Value:
     if not body or checksum != b"%08x\n" % crc32(body):
         return {}
     value: Value = json.loads(body)
-    check_format(path, value.pop("format"))
+    check_format(path, value.pop("format"), FORMAT_WITH_LISTS)
     del value["token"]
     return value
 
