@@ -17,6 +17,8 @@ from vsls.text import quoted
 
 def check_first_lists(tables: Tables, built: Definitions, environment: Environment) -> GrowingGraph:
     """The graph with those lists. Raises DefinitionError."""
+    if not built.recipes:
+        return GrowingGraph(built)
     plan, faults = Plan(built, ()), tables.faults
     lister, checks = Lister(plan, environment), Checks(environment, faults)
     for table, recipe in built.recipes.items():
