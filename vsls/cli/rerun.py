@@ -9,7 +9,8 @@ import click
 
 from vsls.cli import options
 from vsls.cli.leading import lead
-from vsls.engine.rerun import Wish, run_again
+from vsls.engine.choice import Wish
+from vsls.engine.rerun import run_again
 from vsls.errors import UsageError
 
 _date = click.option("--date", metavar="D", default="", help="The earlier run for this date, as in 2030-01-31.")
