@@ -208,6 +208,11 @@ def test_check_tries_the_first_lists_and_leaves_the_later_ones(chain):
     assert "items not yet known: dump" in listing(chain, '[row] | each_row = "s.csv" | NOTE | args = "$n"').run("check")
 
 
+def test_a_job_that_takes_rows_from_another_may_not_set_their_columns(chain):
+    chain.write("s", "id,n\na,1\n").define('[a] | each_row = "s" | [b] | each_of = "a" | each = { n = [1, 2] }')
+    assert "b: each_of a: the column would replace $n" in chain.run("check", code=2)
+
+
 def test_a_step_and_values_that_an_earlier_job_makes(chain):
     chain.write(
         "make.sh", """cd "$VSLS_SCRATCH"; echo 'echo "$1" >>out' >do.sh; echo BATCH=b7 >batch.env; echo x >b7"""

@@ -89,14 +89,8 @@ class Listings:
         upper = self._upper(table["each_of"], source) if key == "each_of" else Listing(None)
         if each:
             self._refuse_if_set(table, each, upper)
-        listing = Listing(
-            None,
-            key,
-            "" if key == "each" else source or table[key],
-            each,
-            [*upper.names, *each],
-            upper.has_columns or key == "each_row",
-        )
+        source = "" if key == "each" else source or table[key]
+        listing = Listing(None, key, source, each, [*upper.names, *each], upper.has_columns or key == "each_row")
         if key == "each" and not each:
             return listing._replace(items=list(map(Item, written or ())))
         if key != "each" and upper.items is None:

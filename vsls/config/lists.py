@@ -165,6 +165,10 @@ class Lister:
             raise ValueError(f"with its {len(rows) * times:,} items the run would have {TOO_MANY_JOBS}")
         if len(rows) * times * len(self._graph.as_written(table).parents) > MOST_EDGES:
             raise OverflowError(f"more than {MOST_EDGES:,} dependencies")
+        if twice := [
+            name for row in rows[:1] for name in row.variables if name in recipe.each or name in recipe.spec.env
+        ]:
+            raise ValueError(f"the column would replace ${twice[0]}, which this job sets itself; rename one of them")
         if recipe.each and rows:
             if len(rows) * times * (len(rows[0].variables) + len(recipe.each)) > sheets.MOST_CELLS:
                 raise ValueError(f"its combinations have {sheets.TOO_MANY_CELLS}")
