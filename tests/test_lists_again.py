@@ -92,6 +92,13 @@ def test_resume_searches_again_only_if_nothing_was_found(chain, key, code):
     assert not {"dump_skip", "dump_fail", "verify_skip"} & chain.markers()
 
 
+def test_a_resume_that_dies_before_its_request_still_gets_the_new_files_done(chain):
+    chain.define(f'[dump] | NOTE | each_file = "in/*" | allow_empty = true | {BELOW}').run("start")
+    dying = chain.write("in/a").spawn("resume", pause={"pause": "^link .*requests/again-"})
+    chain.is_paused(), kill(dying.pid)
+    assert then(chain, "resume") == "dump.a last verify.a"
+
+
 def test_a_list_that_was_made_in_a_cancelled_run_goes_when_its_parent_runs_after_all(chain):
     chain.write("in/old").define("""[make] | run = "touch in/new" | wait_for = "go"
         [tidy] | NOTE | after = "make" | when = "always" | each_file = "in/*\"""")

@@ -47,7 +47,8 @@ def reread(earlier: Plan, built: Definitions, markers: set[str], environment: En
         lists=lists, editions=renewal.next_editions(editions, reader.changed, f"-{os.urandom(4).hex()}")
     )
     if reader.changed or reader.anew:
-        stale = {*built.stale, *edits.stale_by_lists(earlier, reader.plan, reader.changed)}
+        # Those to be made anew are named too, in case a crash comes before the request for them.
+        stale = {*built.stale, *reader.anew, *edits.stale_by_lists(earlier, reader.plan, reader.changed)}
         built = built._replace(stale=sorted(stale), owed=sorted({*built.owed, *owed}), kept=kept)
     return Reread(built, reader.anew, reader.faults, reader.notices)
 

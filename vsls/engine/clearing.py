@@ -50,9 +50,12 @@ def _due(live: LiveRun) -> dict[str, Request]:
 
 def clear_dropped_items(live: LiveRun, alerts: Alerts) -> None:
     """An item that is in its list no more leaves no markers."""
-    if names := set(renewal.dropped_items(live.plan, markers.by_hand_test(live.chain))).difference(live.handed_out):
+    is_by_hand = markers.by_hand_test(live.chain)
+    if names := set(renewal.dropped_items(live.plan, is_by_hand)):
+        live.look_now()  # another host may have been going by a newer list
         alerts.collect()
-        clear(live, names, again.CLEARED)
+        names.intersection_update(renewal.dropped_items(live.plan, is_by_hand))
+        clear(live, names.difference(live.handed_out), again.CLEARED)
         live.tracker.look_soon()
 
 
