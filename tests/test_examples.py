@@ -76,6 +76,7 @@ def orders(chain):
     return sorted(order for (order,) in sqlite3.connect(chain / "work/orders.db").execute("SELECT id FROM orders"))
 
 
+@pytest.mark.long
 def test_the_inbox_waits_for_an_upload_and_loads_nothing_twice_after_a_crash(chain):
     example(chain, "inbox").write("work/in/whole.csv", "order,cents\nW,1\n").write("work/in/half.csv", "order,cents\n")
     chain.run("hold", "archive"), chain.run("start", "-d")

@@ -113,6 +113,7 @@ def test_a_timeout_reaches_a_detached_child_whatever_limits_are_set(chain, limit
     assert (is_alive(chain.lines("child")[0]), is_alive(chain.lines("daemon")[0])) == (False, True)
 
 
+@pytest.mark.long
 def test_a_backfill_does_not_grow(chain):
     chain.define(
         '[master] | schedule = "@daily" | keep = 1 | [many] | each = "1..5000" | after = "a" | '
