@@ -51,12 +51,9 @@ def release_command(jobs: Sequence[str]) -> None:
     released = held.intersection(names or [MASTER])
     # To free one item of a job that is held as a whole, the others are held one by one.
     tables = {name.partition(".")[0] for name in names}.intersection(held - released)
-    if (
-        unlisted := [job.name for job in runs.current_jobs(chain) if job.spec.unlisted and job.name in tables]
-        if tables
-        else ()
-    ):
-        raise UsageError(f"{unlisted[0]} is held as a whole, and its items are not yet known; release {unlisted[0]}")
+    for job in runs.current_jobs(chain) if tables else ():
+        if job.spec.unlisted and job.name in tables:
+            raise UsageError(f"{job.name} is held as a whole, and its items are not yet known; release {job.name}")
     if tables and (others := set(_names_in_run_or_files(chain, [f"{table}.?*" for table in tables])) - names):
         control.hold(chain, sorted(others), held=True)
     if released or tables:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from vsls.config.commands import find_program, step_command
-from vsls.config.environment import Environment, check_size, unless_unset, what_items_have
+from vsls.config.environment import OF_ITEM, Environment, check_size, unless_unset, what_items_have
 from vsls.config.sources import Faults
 from vsls.config.variables import expand, names_in
 from vsls.errors import NoSuchFile
@@ -51,7 +51,7 @@ class Checks:
     def check_items(self, jobs: Sequence[Job]) -> None:
         """The jobs of one table."""
         spec = jobs[0].spec
-        own = {"VSLS_ITEM", "VSLS_FILE", "VSLS_JOB", *jobs[0].variables, *spec.env}
+        own = {*OF_ITEM, *jobs[0].variables, *spec.env}
         varies = len(jobs) > 1 and any(names_in(template) & own for template in (spec.step, *spec.env_file))
         for job in jobs if varies else jobs[:1]:
             self.check(job)
@@ -62,14 +62,13 @@ class Checks:
         is_plain = _is_plain(spec)
         if (is_plain and (not spec.step or spec.step in self._good_steps)) or not is_this_host(spec.host):
             return
-        key, lacks_variables = "env_file" if spec.env_file else "env", False
+        key = "env_file" if spec.env_file else "env"
         if later := set(spec.made_later).intersection(spec.env_file):
-            lacks_variables = True
             job = job._replace(spec=spec._replace(env_file=[one for one in spec.env_file if one not in later]))
 
         try:
-            variables = environment.of(job, unless_unset if lacks_variables or spec.unlisted else None)
-            if lacks_variables:
+            variables = environment.of(job, unless_unset if later or spec.unlisted else None)
+            if later:
                 is_unknown = _or_unset(is_unknown, variables)
             for key in _EXPANDED:
                 values = [expand(one, variables) for one in getattr(spec, key) or () if not is_unknown(one)]

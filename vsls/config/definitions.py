@@ -9,7 +9,7 @@ from vsls.config.checks import Checks, made_later
 from vsls.config.environment import Environment
 from vsls.config.items import MOST_JOBS, TOO_MANY_JOBS
 from vsls.config.listings import Listings, spec_of
-from vsls.config.recipes import with_shared_lists
+from vsls.config.recipes import ItemVariables, with_shared_lists
 from vsls.config.tables import Tables
 from vsls.config.toml import Table
 from vsls.config.variables import Unset, as_wildcards, expand
@@ -35,6 +35,7 @@ class _Builder:
         self.listings = Listings(tables, environment)
         self.checks = Checks(environment, tables.faults)
         self.recipes: dict[str, Recipe] = {}
+        self.item_variables: dict[str, ItemVariables] = {}  # of the tables with a recipe
 
     def build(self, check_steps: bool = True) -> Definitions:
         tables, graph = self.tables, self.graph
@@ -73,7 +74,8 @@ class _Builder:
             return self.graph.add_table(name, spec, None)
         if listing.items is not None:
             return self.graph.add_table(name, spec, listing.items)
-        before, of_items = self.listings.variables_of(name, spec).split(spec)
+        self.item_variables[name] = ItemVariables(self.environment, spec, listing.names, listing.has_columns)
+        before, of_items = self.item_variables[name].split(spec)
         allow_empty = table.get("allow_empty", False)
         self.recipes[name] = Recipe(listing.key, listing.source, of_items, listing.each, allow_empty)
         return self.graph.add_table(name, before, None)
@@ -98,7 +100,7 @@ class _Builder:
 
     def _link_unlisted(self, name: str, table: Table, at: int) -> None:
         """What is named through the item counts with its whole table, until the list is there."""
-        job, recipe, of_item = self.graph.jobs[at], self.recipes[name], self.listings.variables_of(name)
+        job, recipe, of_item = self.graph.jobs[at], self.recipes[name], self.item_variables[name]
         follows = [recipe.source] * (recipe.key == "each_of")
         whole, linked, undoes = [], [self.graph.find(other) for other in follows], None
         for key, text in _templates_in(table):
@@ -156,7 +158,7 @@ class _Builder:
             job = job._replace(
                 spec=spec._replace(env=shared.env, env_file=shared.env_file, wait_for=waits, unlisted=True)
             )
-            self.checks.check(job, self.listings.variables_of(name).are_in)
+            self.checks.check(job, self.item_variables[name].are_in)
             self.checks.check_source(job, self.recipes[name])
         else:
             self.checks.check_items(self.graph.jobs[positions.start : positions.stop])

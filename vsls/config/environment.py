@@ -15,6 +15,8 @@ from vsls.sharedfs.files import catch_up, read_bytes
 from vsls.state.chain import RunFolder
 from vsls.text import printable, some_of
 
+OF_ITEM = ("VSLS_ITEM", "VSLS_FILE", "VSLS_JOB")  # these differ from item to item
+
 
 class Environment:
     """Later wins: what vsls was started in, `env_file`, `env`, the run's parameters, the VSLS_ and item's variables."""

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from vsls.config.environment import Environment
 from vsls.config.items import LATE_KEYS, LIST_KEYS, MOST_JOBS, NAMES_A_FILE, TOO_MANY_JOBS, OneText, slip
 from vsls.config.lists import refuse_repeats
-from vsls.config.recipes import ItemVariables
 from vsls.config.tables import Tables
 from vsls.config.toml import Table
 from vsls.model import Item, Job, Spec
@@ -41,7 +40,6 @@ class Listings:
     def __init__(self, tables: Tables, environment: Environment) -> None:
         self._tables, self._environment = tables, environment
         self._known: dict[str, Listing] = {}
-        self._variables: dict[str, ItemVariables] = {}
         self._names: dict[str, str] = {}
 
     def of(self, name: str) -> Listing | None:
@@ -59,12 +57,6 @@ class Listings:
             except ValueError as error:
                 self._fail(table, str(error))
         return self._known[name]
-
-    def variables_of(self, name: str, spec: Spec | None = None) -> ItemVariables:
-        if name not in self._variables:
-            listing = self._known[name]
-            self._variables[name] = ItemVariables(self._environment, spec or Spec(), listing.names, listing.has_columns)
-        return self._variables[name]
 
     def _source_of(self, name: str) -> str:
         """Empty if the table has no each_of, or names no job."""

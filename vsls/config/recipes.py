@@ -6,11 +6,9 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from vsls.config.environment import Environment
+from vsls.config.environment import OF_ITEM, Environment
 from vsls.config.variables import names_in
 from vsls.model import Job, Recipe, Spec
-
-_OF_ITEM = ("VSLS_ITEM", "VSLS_FILE", "VSLS_JOB")
 
 
 class ItemVariables:
@@ -18,7 +16,7 @@ class ItemVariables:
 
     def __init__(self, environment: Environment, spec: Spec, names: Sequence[str], has_columns: bool) -> None:
         """`names` are the variables that each item is known to have. A sheet's columns can be any that are not set."""
-        self._names, self._has_columns = {*_OF_ITEM, *names}, has_columns
+        self._names, self._has_columns = {*OF_ITEM, *names}, has_columns
         self._has_own_files, self._set = False, {*environment.of(Job("", "", Spec(), ())), *spec.env}
         shared_files = [template for template in spec.env_file if not self.are_in(template)]
         self._has_own_files = len(shared_files) < len(spec.env_file)

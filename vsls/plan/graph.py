@@ -157,7 +157,7 @@ class Graph:
             self._tables[job.name.lower()] = at
             if job.spec.unlisted:
                 self._unlisted.append(at)
-        elif len(job.name) != len(job.table) + 1 + len(job.item) or not job.name.endswith(job.item):
+        else:
             self._position.setdefault(f"{job.table}.{job.item}", at)
 
     def _named(self, pattern: str) -> int | None:

@@ -97,7 +97,7 @@ def _freed_by(plan: Plan, parent: Job) -> Job | None:
     at, job = children[0], plan.jobs[children[0]]
     is_ordinary = job.spec.when == "success" and at not in plan.rescues and not plan.is_requested(job)
     is_next = plan.states[at] == State.WAITING and plan.pending_parents(at) == 1
-    is_unmarked = not plan.marks.get(job.name) and not plan.marks_of_table(job) and job.name not in plan.left_out
+    is_unmarked = not plan.marks.get(job.name) and not plan.marks_of_table(job)
     return job if is_ordinary and is_next and is_unmarked else None
 
 
