@@ -102,13 +102,23 @@ def test_term_to_a_start_cancels_and_is_told(chain, number, is_told):
     assert any("cancelled by SIGTERM" in line for line in chain.lines("told")) == is_told
 
 
+def test_a_step_gets_term_before_the_children_that_it_waits_for(chain):
+    children = "for n in $(seq 99); do sleep 999 & done; sh steps/gate.sh & wait -n"
+    chain.write("step.sh", f"trap 'touch warned.$VSLS_ITEM; exit 1' TERM; {children}")
+    master = chain.define('[a] | step = "step.sh" | each = "1..4"').spawn("start")
+    until(lambda: len(chain.begun()) == 4)
+    chain.run("kill")
+    master.ends(3)
+    assert len(list(chain.root.glob("warned.*"))) == 4
+
+
 @pytest.mark.labs
 @pytest.mark.parametrize("command", ["serve", "tick"])
 def test_as_a_containers_first_process_it_reaps_and_gives_steps_their_grace(chain, command):
     require(os.geteuid() == 0, "root")
     chain.write("step.sh", "trap 'sleep 0.3; echo warned >>words; exit 1' TERM; sh steps/gate.sh & wait")
     chain.define(
-        f"{NIGHTLY}[orphans] | run = 'for n in 1 2 3; do (true &); done' | "
+        f"{NIGHTLY.replace('grace = 1', 'grace = 5')}[orphans] | run = 'for n in 1 2 3; do (true &); done' | "
         '[a] | step = "step.sh" | retries = 1 | after = "orphans" | '
         "[deaf] | run = 'trap \"\" TERM; sh steps/gate.sh' | rerun_lost = true"
     )

@@ -55,11 +55,14 @@ def own_children() -> list[int]:
     return [child.pid for child in psutil.Process().children()]
 
 
-def _processes_of(owner: Owner, known: Collection[Process]) -> set[Process]:
-    """Those in `known` count even if they have lost tag and parent."""
+def _processes_of(owner: Owner, known: Collection[Process]) -> list[Process]:
+    """Oldest first, or a shell could see its child die, and go on, before its own TERM has come.
+
+    Those in `known` count even if they have lost tag and parent.
+    """
     import psutil
 
-    parents, found = {}, set()
+    parents, found, known = {}, set(), set(known)
     for pid in _pids():
         with suppress(psutil.Error):
             if _began_after(pid, owner):
@@ -69,7 +72,8 @@ def _processes_of(owner: Owner, known: Collection[Process]) -> set[Process]:
                     found.add(pid)
     while children := {process.pid for process, parent in parents.items() if parent in found} - found:
         found |= children
-    return {process for process in parents if process.pid in found}
+    ours = [process for process in parents if process.pid in found]
+    return sorted(ours, key=lambda process: (start_tick(process.pid) or 0, process.pid))
 
 
 def _pids() -> list[int]:
