@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 pytest.register_assert_rewrite("tests.support", "tests.rules", "tests.crashes")
 
 from tests.support import ROOT, Chain, build_zipapp, call, require  # noqa: E402
+
+RELEASES = {1: "dd624cd"}  # by format
 
 
 @pytest.fixture
@@ -50,3 +53,12 @@ def either(chain, request):
     if request.param == "zipapp":
         chain.program = [sys.executable, "-IS", request.getfixturevalue("zipapp")]
     return chain
+
+
+@pytest.fixture(scope="session", params=RELEASES.values())
+def release(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", request.param, "vsls"], cwd=ROOT, capture_output=True)
+    require(archive.returncode == 0, "the git history")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    return str(folder)

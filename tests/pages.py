@@ -9,9 +9,13 @@ from itertools import takewhile
 from tests.support import ROOT, Process
 
 PAGES = sorted(str(path.relative_to(ROOT)) for path in [*ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
-# The other host is this one, and Slurm runs a job at once.
-SSH = {"ssh": 'shift; exec "$@"'}
-SLURM = {"sbatch": 'script=$(cat); SLURM_JOB_ID=1 sh -c "$script" >/dev/null; echo 1', "squeue": ""}
+# The other host is this one, and Slurm runs a job within sbatch, as a cluster without arrays.
+SSH = {"ssh": 'shift; exec "$@"', "module": ""}
+SLURM = {
+    "sbatch": 'script=$(cat); SLURM_JOB_ID=1 sh -c "$script" >/dev/null; echo 1',
+    "squeue": "echo '1|RUNNING|vsls-any|None'",
+    "scontrol": "echo 'MaxArraySize = 0'",
+}
 _RUNS_IT = re.compile(r"(?m)^vsls (start(?! -n)|backfill)")
 
 

@@ -31,8 +31,9 @@ def test_two_hosts(mount):
     in_lab(lab, "test_two_hosts.py", NFS=version, VSLS_TEST_LAB=lab)
 
 
-def test_slurm():
-    in_lab("slurm", "test_slurm.py")
+@pytest.mark.parametrize("file", ["test_slurm.py", "test_slurm_setbacks.py"])
+def test_slurm(file):
+    in_lab("slurm", file)
 
 
 @pytest.mark.parametrize("chosen", DISK_TESTS)

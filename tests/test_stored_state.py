@@ -1,29 +1,18 @@
 """What the last release stored opens whole. The release is taken from git, and makes the state itself."""
 
 import json
-import subprocess
 import sys
 
 import pytest
 
-from tests.support import ROOT, call, kill, require, until
+from tests.support import call, kill, until
 
-RELEASES = {1: "dd624cd"}  # by format
 NIGHTLY = (
     '[master] | schedule = "daily 06:00" | [notify.x] | on = ["fail", "recover"] | run = "[ -e up ] && cat >>told" | '
     '[stop] | NOTE | [load] | GATE | each = ["eu", "us"] | after = "stop" | lock = "db" | '
     '[restart] | NOTE | after = "load" | undoes = "stop" | '
     "[report] | after = 'restart' | run = 'echo $VSLS_DATE ${P:-} ${VSLS_SINCE%T*} >>reports'"
 )
-
-
-@pytest.fixture(scope="session", params=RELEASES.values())
-def release(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", request.param, "vsls"], cwd=ROOT, capture_output=True)
-    require(archive.returncode == 0, "the git history")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return str(folder)
 
 
 @pytest.fixture
@@ -55,6 +44,8 @@ def test_runs_history_and_unsent_messages_open_and_go_on(chain, old):
     for words in (["history"], ["history", "load"], ["status"], ["status", "--run", first]):
         before = json.loads(old(*words, "--json", at="05T07:00").ends())
         after = json.loads(chain.run(*words, "--json", now="2030-01-05T07:00+00:00"))
+        for job in after["jobs"].values() if isinstance(after, dict) else ():
+            assert job.pop("slurm") is None
         assert before == (after if isinstance(after, list) else {key: after[key] for key in before})
     assert "load.us failed" in chain.status()["unsent"][0]["subject"]
     assert "load.eu" in chain.run("report", "--run", first)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Optional
 
 FORMAT, FORMAT_WITH_LISTS = 1, 2  # the second is for the definitions of a run that the first can't express
-MOST_SLOTS = 4096
+MOST_SLOTS, MOST_IN_SLURM = 4096, 100_000
 RESULTS = ("ok", "failed", "cancelled", "timeout", "interrupted")
 
 
@@ -87,13 +87,14 @@ class ItemList(NamedTuple):
 class Settings(NamedTuple):
     """The keys of [master] that a run keeps."""
 
-    slots: int = 16
+    slots: int = 0  # each host has its default
     timeout: float = 0
     late: float = 0
     grace: float = 10
     lost_after: float = 120
     keep_runs: int = 0
     keep_seconds: float = 0
+    slurm_queue: int = 1000
 
 
 class Definitions(NamedTuple):
@@ -110,7 +111,7 @@ class Definitions(NamedTuple):
     stale: Sequence[str] = ()  # they have gained a parent that had not ended when they began
     alone: Sequence[str] = ()  # they run again without their descendants
     losses: Mapping[str, int] = {}  # how often `rerun_lost` has run each job again
-    attempts: Mapping[str, int] = {}  # those that a job had made when a shutdown stopped it
+    attempts: Mapping[str, int] = {}  # those that a job had made when a shutdown stopped it, or on Slurm
     globbed: Mapping[str, str] = {}  # in format 1: the each_file pattern that gave a table its items
     recipes: Mapping[str, Recipe] = {}  # by table, parents first
     editions: Mapping[str, str] = {}  # which of a table's stored lists counts, if not its first
@@ -134,6 +135,7 @@ class Run(NamedTuple):
     on_schedule: bool = False  # the window is one of a schedule's
     slots: int = 0  # if `start` overrode the setting
     parameters: Optional[int] = None  # how many `start` was given; None if the marker does not say
+    local: bool = False  # `start --local`
 
     @property
     def date(self) -> str:
@@ -181,3 +183,4 @@ class JobReport(NamedTuple):
     host: str = ""
     duration: Optional[float] = None
     exit: Optional[int] = None
+    slurm: str = ""  # Slurm's ID for it

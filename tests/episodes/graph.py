@@ -55,7 +55,6 @@ class Graph:
             {"only_if": "true"},
             {"wait_for": "nap.env", "wait_stable": 0.01, "wait_timeout": 600},
             *[{"host": host} for host in self.hosts[:1]],
-            *[{"slurm": True}] * (2 * self.slurm),
         ]
         if not plain:
             choices += [{"each": ["a", "b"]}, {"each": ["a", "b", "c"], "parallel": 2}, {"only_if": "false"}]
@@ -64,6 +63,8 @@ class Graph:
         options = {key: value for chosen in rng.sample(choices, rng.randint(0, 3)) for key, value in chosen.items()}
         if options.get("when") == "always" and "arrived" in options.get("wait_for", ""):
             del options["when"]  # it would hold up the end of a cancelled run
+        if self.slurm and rng.random() < 0.6:
+            options["slurm"] = rng.choice([True, ["--time=1$VSLS_ATTEMPT"]])
         options["env"] = {**options.get("env", {}), "NAP": rng.choice([0, 0, 0.02, 0.15, 0.4])}
         return options
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from tests.episodes.graph import Graph
 from tests.episodes.promises import check
-from tests.support import Chain, kill, until
+from tests.support import Chain, call, kill, until
 
 COMMANDS = {
     "cancel": 2,
@@ -36,6 +36,7 @@ COMMANDS = {
     "mend": 3,
     "arrive": 1,
 }
+SLURM_COMMANDS = {"scancel": 2}
 
 
 class Operator:
@@ -44,6 +45,7 @@ class Operator:
         self.rng, self.hosts, self.side, self.settings = random.Random(seed), hosts, Path(side), settings
         self.graph = Graph(self.rng, side, [host.name for host in hosts] if len(hosts) > 1 else (), slurm)
         self.chain, self.pause = hosts[0], 1.5 if slurm or len(hosts) > 1 else 0.25
+        self.commands = {**COMMANDS, **SLURM_COMMANDS} if slurm else COMMANDS
         self.background, self.joined, self.signalled = [], None, False
         for folder in ("on", "fail"):
             (self.side / folder).mkdir(exist_ok=True)
@@ -57,7 +59,7 @@ class Operator:
         self.finish([self.start(chain)])
         for _ in range(rounds):
             time.sleep(rng.random() * self.pause)  # the random instant
-            names = rng.choices(list(COMMANDS), list(COMMANDS.values()), k=rng.choice([1, 1, 2, 3]))
+            names = rng.choices(list(self.commands), list(self.commands.values()), k=rng.choice([1, 1, 2, 3]))
             self.finish([getattr(self, name)(rng.choice(self.hosts)) for name in names])
         self.see_it_through()
 
@@ -137,6 +139,11 @@ class Operator:
 
     def shutdown(self, host):
         self._send(self._running(host, b"python"), self.rng.choice([signal.SIGKILL, signal.SIGTERM]))
+
+    def scancel(self, _):
+        if jobs := call("squeue", "--noheader", "--array", "--format=%i").split():
+            self.note("command", words=["signal", "scancel"])
+            subprocess.run(["scancel", "--quiet", self.rng.choice(jobs)])
 
     def _running(self, host, word):
         found = []

@@ -1,4 +1,4 @@
-"""Two hosts, each with its own name, process table and mount of one chain."""
+"""What the labs give a test: two hosts, each with its own name, process table and mount of one chain, or a Slurm."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.in_labs.cluster import queue_empties, slurm
 from tests.support import Chain, kill, until
 
 
@@ -77,3 +78,15 @@ def hosts(tmp_path):
     yield pair
     for host in pair:
         host.kill_everything()
+
+
+@pytest.fixture
+def configure(chain):
+    """In the slurm lab. Restarts Slurm with more lines of configuration, which the next test finds undone."""
+    changed = []
+    yield lambda *lines: changed.append(slurm("lab-configure", *lines))
+    chain.kill_everything()
+    if changed:
+        slurm("lab-configure")
+    slurm("scancel", "--user=root")
+    queue_empties()

@@ -42,6 +42,7 @@ from vsls.views import graph
 )
 @options.slots
 @click.option("--date", metavar="D", default="", help="Run for this date's window, as in 2030-01-31.")
+@click.option("--local", is_flag=True, help="Run the Slurm jobs on this host instead.")
 def start_command(detach: bool, dry_run: bool, **given: Any) -> int:
     """Run the chain. Each KEY=VALUE is a variable for every job."""
     chain, wishes = options.find_chain(), Options(**given)

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 
 from vsls.config.commands import find_program, step_command
 from vsls.config.environment import OF_ITEM, Environment, check_size, unless_unset, what_items_have
+from vsls.config.slurm import demands_of
 from vsls.config.sources import Faults
 from vsls.config.variables import expand, names_in
 from vsls.errors import NoSuchFile
@@ -80,8 +81,8 @@ class Checks:
             if not os.path.isdir(variables["PWD"]) and not (job.parents or spec.wait_for or _is_scratch(variables)):
                 raise ValueError(f"cwd {quoted(spec.cwd)} is not a directory")
             key = "slurm"
-            if spec.slurm is not None and not find_program("sbatch", variables):
-                raise ValueError("slurm is set, but there is no sbatch on the PATH")
+            if spec.slurm is not None:
+                self._check_slurm(job, variables, is_unknown)
             key, step = "step", spec.step
             if step and step not in spec.made_later and not is_unknown(step) and not self._may_be_made(job, variables):
                 step_command(environment.root, expand(step, variables), variables)
@@ -100,6 +101,14 @@ class Checks:
                 expand(recipe.source, self._environment.of(job, lambda _: None))
         except ValueError as error:
             self._faults.add(job.table, recipe.key, f"{recipe.key}: {error}")
+
+    def _check_slurm(self, job: Job, variables: dict[str, str], is_unknown: Callable[[str], bool]) -> None:
+        spec = job.spec
+        known = [option for option in spec.slurm or () if not is_unknown(option)]
+        step = "" if spec.step in spec.made_later or is_unknown(spec.step) else spec.step
+        demands_of(job._replace(spec=spec._replace(slurm=known, step=step)), self._environment, variables)
+        if not find_program("sbatch", variables):
+            raise ValueError("slurm is set, but there is no sbatch on the PATH; `vsls start --local` does without")
 
     def _may_be_made(self, job: Job, variables: dict[str, str]) -> bool:
         """Whether the step is a program that a parent may put on the PATH, as when it makes a virtualenv."""

@@ -68,6 +68,8 @@ class _Builder:
 
     def _add(self, name: str, table: Table) -> range:
         spec = spec_of(table)
+        if spec.slurm is not None and self.environment.is_local:
+            spec = spec._replace(slurm=None, host=())
         if (spec.step or spec.env_file) and (later := made_later(spec, self.environment)):
             spec = spec._replace(made_later=later)
         if not (listing := self.listings.of(name)):

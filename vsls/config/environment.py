@@ -22,7 +22,7 @@ class Environment:
     """Later wins: what vsls was started in, `env_file`, `env`, the run's parameters, the VSLS_ and item's variables."""
 
     def __init__(self, root: str, run: Run, parameters: Mapping[str, str]) -> None:
-        self.root = root
+        self.root, self.is_local = root, run.local
         self.fixed = {
             **parameters,
             "VSLS_DIR": root,
@@ -35,9 +35,9 @@ class Environment:
         }
         self._base = {**inherited(), **self.fixed}
 
-    def of(self, job: Job, on_fault: Callable[[ValueError], object] | None = None) -> dict[str, str]:
+    def of(self, job: Job, on_fault: Callable[[ValueError], object] | None = None, attempt: int = 1) -> dict[str, str]:
         """Raises ValueError for an unset variable or a bad env_file. With `on_fault`, it goes on without those."""
-        own = {**job.variables, "VSLS_JOB": job.name, "VSLS_ITEM": job.item or "", "VSLS_ATTEMPT": "1"}
+        own = {**job.variables, "VSLS_JOB": job.name, "VSLS_ITEM": job.item or "", "VSLS_ATTEMPT": str(attempt)}
         if job.file:
             own["VSLS_FILE"] = os.path.join(self.root, job.file)
         variables = {**self._base, **own}

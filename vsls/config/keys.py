@@ -8,8 +8,9 @@ from datetime import date
 from typing import Any, NamedTuple
 
 from vsls.config.items import MOST_JOBS, TOO_MANY_JOBS, items_in, slip
+from vsls.config.slurm import options_in
 from vsls.config.variables import LONGEST_VALUE, TOO_LONG, size_of
-from vsls.model import MOST_SLOTS
+from vsls.model import MOST_IN_SLURM, MOST_SLOTS
 from vsls.plan.growth import combinations_in
 from vsls.text import VARIABLE_NAME, parse_duration, quoted
 from vsls.times.schedule import normalized, parse_rule
@@ -168,12 +169,7 @@ def _refuse_braces(text: str) -> None:
 def _slurm(value: Any) -> list[str] | None:
     if isinstance(value, bool):
         return [] if value else None
-    options: list[str] = _some(TEXT).read(value)
-    _expect(not options or options[0].startswith("-"), 'true, or sbatch options such as "--time=10"', value)
-    for option in options:
-        if re.fullmatch(r"-[aWJ].*|--(array|wait|wrap|job-name|test-only|requeue|clusters?)(=.*)?", option):
-            raise ValueError(f"{quoted(option)} can't be used, as vsls submits and follows each job itself")
-    return options
+    return options_in(tuple(_some(TEXT).read(value)))
 
 
 def _keep(value: Any) -> tuple[int, float]:
@@ -254,6 +250,7 @@ MASTER_KEYS: Keys = {
     "end_after": (TEXTS, "Once these jobs have ended, nothing more starts."),
     "grace": (DURATION, "The time between TERM and KILL."),
     "lost_after": (_duration(1), "The silence after which another host counts as lost."),
+    "slurm_queue": (_count(1, MOST_IN_SLURM), "The most jobs that a run has in Slurm at once."),
     "keep": (Kind(_keep, {"type": ["integer", "string"]}), "Logs and markers to keep: a count of runs or a duration."),
     "schedule": (SCHEDULE, "When `tick` and `serve` start a run."),
     "timezone": (TEXT, "The schedule's time zone, such as Europe/Berlin."),

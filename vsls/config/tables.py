@@ -6,7 +6,7 @@ import re
 
 import tomli
 
-from vsls.config import toml
+from vsls.config import slurm, toml
 from vsls.config.items import LATE_KEYS, LIST_KEYS, MOST_JOBS, TOO_MANY_JOBS
 from vsls.config.keys import JOB_KEYS, LONGEST_NAME, MASTER_KEYS, NAME, NOTIFIER_KEYS, Keys
 from vsls.config.sources import Faults, Sources, decode
@@ -166,8 +166,16 @@ class Tables:
             for keys in _EITHER:
                 if not own.keys().isdisjoint(keys):
                     table = {key: value for key, value in table.items() if key in own or key not in keys}
+            if own.get("slurm") is not None:
+                table["slurm"] = slurm.merged(self.defaults.get("slurm") or (), own["slurm"])
             if "after" not in own and "after" in table:
                 table["after"] = [parent for parent in table["after"] if parent.lower() != name.lower()]
+        if (
+            "slurm" in table
+            and table.keys().isdisjoint(("step", "run"))
+            and not ("slurm" in own and "only_if" in table)
+        ):
+            del table["slurm"]  # it has nothing to do there
         for key, needed in _NEEDS.items():
             if key in own and needed not in table and not self.faults.has(name, needed):
                 self.faults.add(name, key, f"{key} needs {needed}")

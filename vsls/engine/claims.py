@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from vsls.engine.live_run import LiveRun
@@ -27,6 +27,8 @@ class Death(NamedTuple):
     claim: notes.Note
     state: str = State.LOST
     reason: str = ""  # if more is known than that the wrapper is gone
+    spent: int = 0  # its attempts so far, if it is to get another
+    details: Mapping[str, object] = {}  # for its outcome's marker
 
 
 class Claims:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 
-from vsls.engine.executors import slurm_commands
+from vsls.engine.executors.slurm.sweep import recall
 from vsls.errors import Busy, Fenced
 from vsls.host.processes import kill_job
 from vsls.model import Job, Settings
@@ -45,8 +45,8 @@ def cancel(chain: Chain, kill: bool = False) -> dict[str, str] | None:
             if job in live or (owner and not owner.is_here and not owner.has_rebooted):
                 remarks[job] = f"{'running' if job in live else 'lost'} on {claim.get('host')}"
                 remarks[job] += "; it cleans up, so only a kill by name stops it" * (job in spared)
-    if state.queued_jobs():  # the master does this too, if there is one
-        slurm_commands.cancel_queued(chain, state, {job.name for job in _always_jobs(chain, state)})
+    if queued := set(state.queued_jobs()):
+        recall(chain, state.run.id, queued.difference(job.name for job in _always_jobs(chain, state)))
     return dict(sorted(remarks.items()))
 
 

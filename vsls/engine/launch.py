@@ -11,7 +11,7 @@ from vsls.engine import lifecycle
 from vsls.engine.executors.interface import Executor
 from vsls.engine.executors.lists import ListExecutor
 from vsls.engine.executors.local import LocalExecutor
-from vsls.engine.executors.slurm import SlurmExecutor
+from vsls.engine.executors.slurm.executor import SlurmExecutor
 from vsls.engine.listener import Listener
 from vsls.engine.live_run import LiveRun
 from vsls.engine.loop import Loop

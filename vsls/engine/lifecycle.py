@@ -7,7 +7,8 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from vsls.engine.executors import slurm_commands
+from vsls.engine.executors.slurm.scripts import Scripts
+from vsls.engine.executors.slurm.sweep import sweep
 from vsls.engine.master_lock import MasterLock
 from vsls.errors import Busy
 from vsls.host.identity import Owner
@@ -91,7 +92,10 @@ def refuse_if_jobs_live(lock: MasterLock, state: RunState) -> None:
 def give_up(lock: MasterLock, state: RunState) -> RunState:
     """Fence the run, and give it a result if it has none."""
     refuse_if_jobs_live(lock, state)
+    scripts = None if state.result else Scripts(lock.chain, state.run.id)
     fence(lock.chain.files, lock.chain.run(state.run.id).live)
+    if scripts:
+        sweep(lock.chain, state.run.id, scripts)
     state = runs.current(lock.chain) or state
     refuse_if_jobs_live(lock, state)  # one may have been claimed just before the fence
     return state if state.result else _end_interrupted(lock, state)
@@ -184,7 +188,6 @@ def _end_interrupted(lock: MasterLock, state: RunState) -> RunState:
         owner = notes.owner_in(markers.claim_of(chain, job))
         notes.publish(lock.publisher, chain.status, marker_name(job, LOST), reason=why_lost(owner))
         names.add(marker_name(job, LOST))
-    slurm_commands.cancel_queued(chain, state, (), lock.publisher.beat)
     return end(lock, state.run, names, "cancelled" if MASTER_END in names else "interrupted")
 
 

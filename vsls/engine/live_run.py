@@ -123,10 +123,10 @@ class LiveRun:
             return False
         return True
 
-    def settle(self, name: str, state: str, reason: str) -> None:
+    def settle(self, name: str, state: str, reason: str, **details: object) -> None:
         """Give an outcome to a job that no wrapper will."""
         marker = marker_name(name, OUTCOME_MARKERS[state])
-        notes.publish(self.publisher, self.chain.status, marker, reason=reason)
+        notes.publish(self.publisher, self.chain.status, marker, reason=reason, **details)
         self.publisher.beat()
         self._tell(Reply(name, state, reason))
         self.tracker.add(marker)

@@ -23,8 +23,11 @@ def settle(live: LiveRun, deaths: Sequence[Death]) -> None:
     plan, definitions = live.plan, live.plan.definitions
     losses, attempts = dict(definitions.losses), dict(definitions.attempts)
     repeated = {}
-    for name, claim, state, reason in deaths:
+    for name, claim, state, reason, spent, details in deaths:
         if name not in plan.running or claim != markers.claim_of(live.chain, name):
+            continue
+        if spent:
+            attempts[name], repeated[name] = spent, f"{name}: {reason}; trying again"
             continue
         job, owner = plan.running[name], notes.owner_in(claim)
         made = runs.attempts_at_shutdown(live.chain, live.run.id, claim)
@@ -39,15 +42,15 @@ def settle(live: LiveRun, deaths: Sequence[Death]) -> None:
         else:
             if state == State.LOST and made is not None:
                 state, reason = State.FAILED, TERMINATED
-            live.settle(name, state, reason or why_lost(owner))
+            live.settle(name, state, reason or why_lost(owner), **details)
             continue
-        repeated[name] = "lost" if made is None else "stopped by SIGTERM"
+        repeated[name] = f"{name} was {'lost' if made is None else 'stopped by SIGTERM'} and runs again"
     if not repeated:
         return
     request = Request(list(repeated), repeated.keys() & definitions.alone)
     if clearing.store(live, again.before_clearing(plan, request)._replace(losses=losses, attempts=attempts)):
-        for name, how in repeated.items():
-            live.listener.notice(f"{name} was {how} and runs again")
+        for text in repeated.values():
+            live.listener.notice(text)
         clearing.clear(live, repeated, (QUEUED, START))
         live.tracker.requests.announce()
         live.look_now()

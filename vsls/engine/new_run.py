@@ -24,6 +24,7 @@ class Options(NamedTuple):
     skip: Sequence[str] = ()
     slots: int = 0
     date: str = ""
+    local: bool = False
     cause: str = "start"
     thorough: bool = False  # a notifier's unset secret is a fault too
 
@@ -37,13 +38,8 @@ def prepare(
     window = window or window_for(tables, history, options.date)
     run_id = runs.new_id(max(state.run.id if state else runs.latest_id(chain), history.last_archived))
     run = Run(run_id, notes.now_text(), host_name(), options.cause, *window, on_schedule=bool(tables.schedule))
+    run = run._replace(slots=options.slots, parameters=len(options.parameters), local=options.local)
     environment = Environment(chain.root, run, options.parameters)
     built = definitions.build(tables, environment, thorough=options.thorough)
     built = leave_out(built, options.only, options.skip) if options.only or options.skip else built
-    return (
-        run._replace(
-            whole=not (built.left_out or built.choices), slots=options.slots, parameters=len(options.parameters)
-        ),
-        built,
-        environment,
-    )
+    return run._replace(whole=not (built.left_out or built.choices)), built, environment

@@ -13,6 +13,7 @@ import signal
 from collections import deque
 from contextlib import suppress
 
+from vsls.host.processes import STANDBY
 from vsls.host.signals import has_ended
 from vsls.host.tags import remove_tag
 from vsls.sharedfs.files import NO_SPACE, SYSTEM_PATH, Files, close_quietly
@@ -24,7 +25,7 @@ _USUAL_PIPE, _LARGE_PIPE = 1 << 16, 1 << 20  # large ones are rationed, so only 
 _MOST_UNWRITTEN = 8 << 20  # kept while the disk is full; beyond that the step waits
 _SET_PIPE_SIZE = 1031  # F_SETPIPE_SZ, which Python 3.9 does not name
 # It waits for descriptor 3 to close, and then finds the name of the job on 4. A full disk ends only one cat.
-_STANDBY = """trap '' HUP INT TERM; cd /; read -r _ <&3; read -r job <&4 || exit
+_STANDBY_SCRIPT = """trap '' HUP INT TERM; cd /; read -r _ <&3; read -r job <&4 || exit
 command exec >>"$1/$job.log"; until cat; do [ $? -lt 126 ] || exit; done"""
 
 
@@ -56,7 +57,7 @@ class _Pipe:
             moves += [(above, place) for (_, above), place in zip(moves, (0, 3, 4))]
             self.standby = os.posix_spawn(
                 "/bin/sh",
-                ["vsls-log", "-c", _STANDBY, "vsls-log", folder],
+                [STANDBY, "-c", _STANDBY_SCRIPT, STANDBY, folder],
                 {"PATH": f"{SYSTEM_PATH}:{os.environ.get('PATH', '')}"},
                 file_actions=[(os.POSIX_SPAWN_DUP2, *move) for move in moves],
                 setpgroup=0,

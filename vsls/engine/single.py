@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import marshal
 import os
-import signal
 import time
 from contextlib import closing, suppress
 
@@ -18,8 +17,9 @@ from vsls.config.tables import Tables
 from vsls.engine import control, launch, lifecycle
 from vsls.engine.admission.files import FileWaits
 from vsls.engine.assignment import LOCKED, REFUSED, WITHDRAWN, Assignment, Reply, Setbacks
-from vsls.engine.executors import slurm_commands
 from vsls.engine.executors.lists import make_list
+from vsls.engine.executors.slurm.node import NodeWrapper, Submission
+from vsls.engine.executors.slurm.scripts import standing_token
 from vsls.engine.listener import Listener
 from vsls.engine.master_lock import MasterLock
 from vsls.engine.new_run import Options, prepare
@@ -47,14 +47,14 @@ from vsls.state.tracker import Tracker
 from vsls.text import shorten, some_of
 
 
-def run_job(chain: Chain, pattern: str, token: str = "") -> Reply:
-    """With a `token`, as a Slurm job: only while the marker that queued it stands."""
-    state = runs.current(chain) or (None if token else _begin_for(chain, pattern))
+def run_job(chain: Chain, pattern: str, submission: Submission | None = None) -> Reply:
+    """With a `submission`, as a Slurm job: only while the marker that queued it stands."""
+    state = runs.current(chain) or (None if submission else _begin_for(chain, pattern))
     if not state or state.result:
         error = Cancelled if state and state.result == "cancelled" else Busy
         raise error(f"the run is over; `vsls rerun {pattern}` runs a job of it again")
     snapshot, environment = load_run(chain, state)
-    single = _Single(chain, snapshot, environment, pattern, token)
+    single = _Single(chain, snapshot, environment, pattern, submission)
     reply = single.run()
     if state.run.cause == "job" and not single.look().unsettled:
         _end_if_last(chain, state, snapshot.definitions.settings.lost_after)
@@ -62,8 +62,10 @@ def run_job(chain: Chain, pattern: str, token: str = "") -> Reply:
 
 
 class _Single:
-    def __init__(self, chain: Chain, snapshot: Snapshot, environment: Environment, pattern: str, token: str) -> None:
-        self._chain, self._environment, self._pattern, self._token = chain, environment, pattern, token
+    def __init__(
+        self, chain: Chain, snapshot: Snapshot, environment: Environment, pattern: str, submission: Submission | None
+    ) -> None:
+        self._chain, self._environment, self._pattern, self._submission = chain, environment, pattern, submission
         self._tracker, self._run, self._folder = Tracker(chain, snapshot), snapshot.run, chain.run(snapshot.run.id)
         self._lost_after = snapshot.definitions.settings.lost_after
         self._files, self._liveness = FileWaits(environment), Liveness()
@@ -103,7 +105,7 @@ class _Single:
         if self.look().state_of(self._name) == State.BUNDLE:
             self._name = self._choose()
         job = self._job_if_due(self._tracker.plan)
-        if not job or (job.spec.wait_for and not self._token and not self._files.has_files(job)):
+        if not job or (job.spec.wait_for and not self._submission and not self._files.has_files(job)):
             return Reply(self._name, WITHDRAWN)  # for a Slurm job, the master has waited for the files
         if job.spec.unlisted:
             return self._make_list()
@@ -130,21 +132,25 @@ class _Single:
                 return reply_to(error, job.name, self._chain, self._run)
             finally:
                 os.close(writer)
-            obeyed = 0
+            obeyed, stops = 0, self._signals.stops
+            if self._submission:
+                self._submission.pass_signals_on(pid)
             while not self._signals.wait(1, (reader,)):
-                if obeyed < len(self._signals.stops):
-                    obeyed += 1
-                    if not self._token:
+                if obeyed < len(stops):
+                    if self._submission:
+                        self._submission.stop(pid, stops[obeyed], is_first=not obeyed)
+                    else:
                         control.kill(self._chain, [job.name])
-                    os.kill(pid, signal.SIGTERM if self._token else LOOK_FOR_KILL)
+                        os.kill(pid, LOOK_FOR_KILL)
+                    obeyed += 1
             data = answer.read()
         os.waitpid(pid, 0)
         return Reply(*marshal.loads(data)) if data else Reply.of_death(job.name, has_answered_before=False)
 
     def _wrap(self, job: Job, assignment: Assignment, answer: int) -> None:
-        slurm_job = os.environ.get("SLURM_JOB_ID", "unknown") if self._token else ""
+        kind = NodeWrapper if self._submission else Wrapper
         try:
-            with closing(Wrapper(self._chain, self._run, self._environment, self._lost_after, slurm_job)) as wrapper:
+            with closing(kind(self._chain, self._run, self._environment, self._lost_after)) as wrapper:
                 reply = wrapper.take(job, assignment)
         except Exception as error:
             reply = reply_to(error, job.name, self._chain, self._run)
@@ -156,11 +162,11 @@ class _Single:
         if name not in plan.position:
             raise Busy(f"{name} is no longer a job of this run")
         job, state = plan.jobs[plan.position[name]], plan.state_of(name)
-        if self._token:
-            if not self._is_still_queued():
+        if self._submission:
+            if not self._is_still_queued(self._submission):
                 raise Busy(f"{name} was not started: this submission was withdrawn")
             if state == State.QUEUED or (state == State.TO_RECALL and not plan.stopping):
-                return job if state == State.QUEUED else None
+                return self._submission.as_submitted(job) if state == State.QUEUED else None
         elif state == State.READY:
             if not is_this_host(job.spec.host):
                 raise Busy(f"{name} is for another host")
@@ -171,8 +177,8 @@ class _Single:
         reason = Reasons(plan).of(plan.position[name])
         raise error(f"{name} was not started: " + (reason or f"it is {public_state(state)}"))
 
-    def _is_still_queued(self) -> bool:
-        return slurm_commands.token_of(self._chain, self._name) == self._token
+    def _is_still_queued(self, submission: Submission) -> bool:
+        return standing_token(self._chain, self._name) == submission.token
 
 
 def _begin_for(chain: Chain, pattern: str) -> RunState | None:

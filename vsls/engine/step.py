@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 
 from vsls.config.commands import command_of, shell_command
 from vsls.config.environment import Environment, what_items_have
 from vsls.engine.spawner import KILLED, SUCCESS, Interrupted, Outcome, Spawner
 from vsls.errors import explain
-from vsls.model import Job
+from vsls.model import Job, Spec
 from vsls.plan.rule import State
 from vsls.sharedfs import notes
 from vsls.text import show_duration
@@ -17,11 +18,12 @@ from vsls.text import show_duration
 
 class Step:
     def __init__(self, job: Job, environment: Environment, spawner: Spawner, spent: int) -> None:
-        """`spent` is the number of attempts that were made before a shutdown."""
+        """`spent` is the number of attempts that were made before: until a shutdown, or in earlier Slurm jobs."""
         self._job, self._environment, self._spawner = job, environment, spawner
         self._log, self._supervisor = spawner.output.note, spawner.supervisor
         self.attempts_made = spent
         self._first = self._attempt = spent + 1
+        self.on_attempt: Callable[[int], None] = lambda _: None
 
     def run(self) -> Outcome:
         try:
@@ -33,7 +35,7 @@ class Step:
         return outcome._replace(attempts=self._attempt) if self._attempt > 1 else outcome
 
     def _run(self) -> Outcome:
-        spec, variables = self._job.spec, self._environment.of(self._job)
+        spec, variables = self._job.spec, self._environment.of(self._job, attempt=self._attempt)
         variables["PWD"] = self._environment.cwd_of(spec, variables)
         try:
             os.chdir(variables["PWD"])
@@ -50,25 +52,28 @@ class Step:
         self._environment.catch_up(spec, spec.step, variables)
         while True:
             if self._attempt > 1:
-                variables["VSLS_ATTEMPT"] = str(self._attempt)
                 self._log(f"attempt {self._attempt} of {spec.retries + 1} at {notes.now_text()}")
             self.attempts_made = self._attempt
+            self.on_attempt(self._attempt)
             outcome = self._execute(command_of(self._job, self._environment.root, variables), variables)
             if outcome.exit and outcome.exit in spec.ok_exit:
                 return Outcome(State.DONE, outcome.exit, f"exit {outcome.exit}, which ok_exit allows")
             if outcome.state == State.DONE or self._attempt > spec.retries or not self._pause_after(outcome):
                 return outcome
             self._attempt += 1
+            variables = {**self._environment.of(self._job, attempt=self._attempt), "PWD": variables["PWD"]}
 
     def _execute(self, command: list[str], variables: dict[str, str]) -> Outcome:
         return self._spawner.run(command, variables, self._job.spec.timeout, is_first=self._attempt == self._first)
 
     def _pause_after(self, failure: Outcome) -> bool:
         """Clear up after an attempt and wait out the retry delay. False if a cancel comes first."""
-        delays = self._job.spec.retry_delay
-        delay = delays[min(self._attempt, len(delays)) - 1] if delays else 0
+        delay = delay_after(self._job.spec, self._attempt)
         self._spawner.kill()
         self._log(f"{failure.reason}; trying again" + (f" in {show_duration(delay)}" if delay else ""))
+        return self._wait_for_next(delay)
+
+    def _wait_for_next(self, delay: float) -> bool:
         end = time.monotonic() + delay
         while self._job.spec.when == "always" or not self._supervisor.is_cancelled():
             if time.monotonic() >= end:
@@ -78,3 +83,7 @@ class Step:
             self._spawner.wait(min(end - time.monotonic(), 0.5))
         self._log("no further attempt: the run was cancelled")
         return False
+
+
+def delay_after(spec: Spec, attempt: int) -> float:
+    return spec.retry_delay[min(attempt, len(spec.retry_delay)) - 1] if spec.retry_delay else 0

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from vsls.config.environment import Environment
@@ -33,11 +33,8 @@ from vsls.state.requests import Requests
 
 
 class Wrapper:
-    def __init__(
-        self, chain: Chain, run: Run, environment: Environment, lost_after: float, slurm_job: str = ""
-    ) -> None:
+    def __init__(self, chain: Chain, run: Run, environment: Environment, lost_after: float) -> None:
         self._chain, self._folder, self._environment = chain, chain.run(run.id), environment
-        self._slurm_job = slurm_job
         self._publisher = Publisher(chain.files, self._folder.drafts, lost_after)
         self._requests = Requests(chain, run.id)
         self._output = Output(chain.files, self._folder)
@@ -62,7 +59,7 @@ class Wrapper:
     def _claim_and_run(self, job: Job, assignment: Assignment, flocks: Sequence[int]) -> Reply:
         publisher, output, supervisor = self._publisher, self._output, self.supervisor
         claim_path = f"{self._chain.status}/{marker_name(job.name, START)}"
-        claim = notes.content(publisher, owner=f"{publisher.name},{supervisor.tag}", slurm=self._slurm_job or None)
+        claim = notes.content(publisher, owner=f"{publisher.name},{supervisor.tag}", **self._claim_details(job))
         if not publisher.publish(claim_path, claim):
             return Reply(job.name, WITHDRAWN)
         has_begun = False
@@ -70,12 +67,9 @@ class Wrapper:
             if not self._may_start(job, assignment):
                 return Reply(job.name, WITHDRAWN)
             sync_open_folder(self._status)  # or a power cut could forget that the step has run
-            if output.begin(job.name) and not self._slurm_job:
-                output.note(f"run again at {notes.now_text()}")
+            has_log = output.begin(job.name)
             has_begun, began = True, time.monotonic()
-            step = Step(job, self._environment, Spawner(output, supervisor, flocks), assignment.attempts)
-            outcome = step.run()
-            supervisor.finish_log(outcome.reason != TERMINATED)
+            outcome = self._run_step(job, Spawner(output, supervisor, flocks), assignment.attempts, claim, has_log)
         except NoProcess:
             has_begun = False
             raise
@@ -83,9 +77,23 @@ class Wrapper:
             output.end()
             if not has_begun:
                 supervisor.keep_trying(publisher.remove, claim_path)
-        if outcome.reason == TERMINATED:
-            self._leave_to_master(job, step.attempts_made, claim)
         return self._publish_outcome(job, outcome, time.monotonic() - began)
+
+    def _claim_details(self, job: Job) -> Mapping[str, object]:
+        return {}
+
+    def _run_step(self, job: Job, spawner: Spawner, spent: int, claim: bytes, has_log: bool) -> Outcome:
+        if has_log:
+            self._output.note(f"run again at {notes.now_text()}")
+        step = Step(job, self._environment, spawner, spent)
+        outcome = step.run()
+        self.supervisor.finish_log(outcome.reason != TERMINATED)
+        # After TERM, a job that may yet run again is left without an outcome.
+        if outcome.reason == TERMINATED and (step.attempts_made <= job.spec.retries or job.spec.rerun_lost):
+            with suppress(OSError):  # then it counts as lost
+                runs.note_shutdown(self._folder, self._publisher, notes.parse(claim), step.attempts_made)
+            raise LeftToMaster
+        return outcome
 
     def _may_start(self, job: Job, assignment: Assignment) -> bool:
         """Every command changes the requests folder, which no cache can hide. `touch` makes only a marker."""
@@ -107,15 +115,6 @@ class Wrapper:
         path = f"{self._chain.status}/{marker_name(job.name, OUTCOME_MARKERS[state])}"
         self.supervisor.keep_trying(self._publisher.publish, path, note)
         return Reply(job.name, state, reason or "", duration)
-
-    def _leave_to_master(self, job: Job, attempts: int, claim: bytes) -> None:
-        """After TERM: end without an outcome if the job may yet run again, or if Slurm knows better why."""
-        if self._slurm_job:
-            raise LeftToMaster
-        if attempts <= job.spec.retries or job.spec.rerun_lost:
-            with suppress(OSError):  # then it counts as lost
-                runs.note_shutdown(self._folder, self._publisher, notes.parse(claim), attempts)
-            raise LeftToMaster
 
 
 def reply_to(error: Exception, job: str, chain: Chain, run: Run) -> Reply:

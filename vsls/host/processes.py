@@ -18,6 +18,8 @@ from vsls.host.tags import UNTAGGED, tags_of
 if TYPE_CHECKING:
     from psutil import Process
 
+STANDBY = "vsls-log"  # a wrapper's other child; see engine/output.py
+
 
 def is_at_work(owner: Owner) -> bool:
     """For a job: whether its wrapper still works on it, or its step has outlived the wrapper."""
@@ -47,6 +49,17 @@ def kill_leftovers(owners: Sequence[Owner], grace: float, meanwhile: Callable[[]
         for owner in tagged:
             if owner.tag in alive and not (owner.process_lives() and is_at_work(owner)):  # else we are a copy
                 kill_job(owner, grace, meanwhile)
+
+
+def signal_step(wrapper: int, number: int) -> bool:
+    """Only the command that the wrapper has started, as Slurm does for a batch script. False if there is none."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return _signal(
+            [child for child in psutil.Process(wrapper).children() if child.cmdline()[:1] != [STANDBY]], number
+        )
+    return False
 
 
 def own_children() -> list[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from vsls.config.needs import Need, has_needs, needs_of
 from vsls.errors import Busy
 from vsls.host.identity import host_name, is_this_host
 from vsls.model import Entry, Job, JobReport
-from vsls.plan.marks import LOST, MASTER_END, START, marker_name
+from vsls.plan.marks import LOST, MASTER_END, QUEUED, START, marker_name
 from vsls.plan.plan import Plan
 from vsls.plan.reasons import NOT_YET_KNOWN, Reasons, public_state
 from vsls.plan.request import Request
@@ -28,6 +28,7 @@ from vsls.state.logs import last_lines
 from vsls.state.report import RunReport
 from vsls.state.requests import Requests
 from vsls.state.runs import RunState
+from vsls.state.slurm_queue import attempt_of, load_places
 from vsls.text import epoch_of, show_duration, some_of
 
 
@@ -45,12 +46,13 @@ class RunReader:
         requests = Requests(self.chain, self.run.id)
         pending = requests.pending(requests.listing()) if self.result == "running" else {}
         vanished: set[str] = set()
-        stopped: set[str] = set()  # by a shutdown: the next master runs them again
+        stopped: set[str] = set()  # by a shutdown, or between attempts on Slurm: the next master goes on
         if self.state.folder == self.chain.status and not self.state.result and self.master.get("host") != host_name():
             dead = set(self.state.running_jobs()) - set(runs.live_jobs(self.chain, self.state, self._liveness))
             for job in () if self.master else dead:
-                made = runs.attempts_at_shutdown(self.chain, self.run.id, self.marker(marker_name(job, START)))
-                (vanished if made is None else stopped).add(job)
+                claim = self.marker(marker_name(job, START))
+                is_left = runs.attempts_at_shutdown(self.chain, self.run.id, claim) is not None
+                (stopped if is_left or "reason" in attempt_of(self.chain, self.run.id, claim) else vanished).add(job)
         if pending or vanished:
             # Markers are read after requests and after owners, or a job that just moved on would be misjudged.
             again = runs.current(self.chain)
@@ -65,6 +67,12 @@ class RunReader:
     @cached_property
     def _reasons(self) -> Reasons:
         return Reasons(self.plan)
+
+    @cached_property
+    def _places(self) -> Mapping[str, Sequence[str]]:
+        with suppress(OSError):
+            return load_places(self.chain, self.run.id)
+        return {}
 
     def marker(self, name: str) -> dict[str, str]:
         return notes.read(self.chain.files, self.state.folder, name) if name in self.state.markers else {}
@@ -92,19 +100,21 @@ class RunReader:
         if state == State.READY:
             return report._replace(reason=self._why_not_started(job))
         if state == State.QUEUED:
-            return report._replace(reason="in Slurm's queue")
+            slurm_id, reason = self._places.get(job.name, ("", ""))
+            return report._replace(reason=reason or "in Slurm's queue", slurm=slurm_id)
         if state == State.RUNNING:
             claim = self.marker(marker_name(job.name, START))
             host, began = claim.get("host", ""), claim.get("time", "")
             reason = (f"on {host}" if host else "") + (f", Slurm job {claim['slurm']}" if "slurm" in claim else "")
             if job.spec.retry_delay:
                 reason += self._retry_note(job)
-            return report._replace(reason=reason, host=host, duration=_since(began))
+            return report._replace(reason=reason, host=host, duration=_since(began), slurm=claim.get("slurm", ""))
         if state not in OUTCOME_MARKERS:
             return report
         if (name := marker_name(job.name, OUTCOME_MARKERS[state])) not in self.state.markers:
             return report._replace(reason="its wrapper is gone; the outcome is unknown")
-        return markers.report_of(report, self.marker(name))
+        claim = self.marker(marker_name(job.name, START)) if self.plan.marks[job.name] & QUEUED else {}
+        return markers.report_of(report, self.marker(name))._replace(slurm=claim.get("slurm", ""))
 
     def began(self, job: str) -> float | None:
         return epoch_of(self.marker(marker_name(job, START)).get("time", ""))
@@ -138,7 +148,9 @@ class RunReader:
                 if reason := self._unmet_need(job):
                     return reason
         if spec.slurm is not None:
-            return "about to be handed to Slurm"
+            most = self.plan.definitions.settings.slurm_queue
+            is_full = len(self.plan.queued) + len(self.plan.running) >= most
+            return f"waiting for room in Slurm (slurm_queue = {most})" if is_full else "about to be handed to Slurm"
         stable = f"its files to stay unchanged for {show_duration(spec.wait_stable)}, then " if spec.wait_stable else ""
         return f"waiting for {stable}{'its list to be made' if spec.unlisted else 'a slot'}"
 

@@ -91,11 +91,16 @@ class RunFolder:
         self.requests = f"{live}/requests"
         self.locks = f"{live}/locks"
         self.submitted = f"{live}/submitted"
+        self.places = f"{live}/places"
         self.reserve = f"{live}/reserve"
 
     def stopped(self, claim: Mapping[str, str]) -> str:
         """There if a shutdown has stopped the job with this claim."""
         return f"{self.live}/stopped.{claim.get('token', '').replace('/', '')}"
+
+    def attempt(self, claim: Mapping[str, str]) -> str:
+        """How far the Slurm job with this claim has got."""
+        return f"{self.live}/attempt.{claim.get('token', '').replace('/', '')}"
 
     def log(self, job: str) -> str:
         return f"{self.path}/{job}.log"

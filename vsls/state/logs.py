@@ -12,11 +12,11 @@ _TAIL_BYTES = 256 * 1024
 LONGEST_LINE = 300
 
 
-def last_lines(path: str, count: int) -> list[str]:
-    """Short, printable lines; none if the log can't be read."""
+def last_lines(path: str, count: int, after: int = 0) -> list[str]:
+    """Short, printable lines; none if the log can't be read. The first `after` bytes don't count."""
     try:
         with open(path, "rb") as log:
-            log.seek(max(os.fstat(log.fileno()).st_size - _TAIL_BYTES, 0))
+            log.seek(max(os.fstat(log.fileno()).st_size - _TAIL_BYTES, after))
             tail = log.read(_TAIL_BYTES)
     except OSError:
         return []

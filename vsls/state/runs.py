@@ -122,7 +122,7 @@ def _run_from(chain: Chain, fields: dict[str, str], run_id: str) -> Run | None:
         texts = (fields.get(key, "") for key in ("run", "time", "host", "cause", "window_start", "window_end", "since"))
         flags = (fields.get(key) == "yes" for key in ("whole", "on_schedule"))
         slots, parameters = (notes.count_in(fields, key) for key in ("slots", "parameters"))
-        return Run._make((*texts, *flags, slots or 0, parameters))
+        return Run._make((*texts, *flags, slots or 0, parameters, fields.get("local") == "yes"))
     # The marker is damaged, but the snapshot has a copy.
     run_id = run_id or brought_back_id(chain) or latest_id(chain)
     snapshot = snapshots.load(chain, run_id) if run_id else None
@@ -144,7 +144,10 @@ def current_jobs(chain: Chain) -> Sequence[Job]:
 def start_content(publisher: Publisher, run: Run) -> bytes:
     window = {key: getattr(run, key) or None for key in ("cause", "window_start", "window_end", "since", "slots")}
     flags = {key: "yes" if getattr(run, key) else "no" for key in ("whole", "on_schedule")}
-    return notes.content(publisher, run=run.id, format=FORMAT, **window, **flags, parameters=run.parameters)
+    local = "yes" if run.local else None
+    return notes.content(
+        publisher, run=run.id, format=FORMAT, **window, **flags, parameters=run.parameters, local=local
+    )
 
 
 def live_state(chain: Chain, state: RunState, liveness: Liveness) -> tuple[RunState, str]:

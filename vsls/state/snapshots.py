@@ -61,13 +61,13 @@ def _write(chain: Chain, publisher: Publisher, snapshot: Snapshot, mode: int) ->
     specs = {job.table: job.spec for job in definitions.jobs}
     value = {
         **{key: given for key, given in definitions._asdict().items() if key != "lists"},
-        "settings": definitions.settings._asdict(),
+        "settings": _unlike_defaults(definitions.settings),
         "specs": {table: _given_in(spec) for table, spec in specs.items()},
         "recipes": {
             table: {**recipe._asdict(), "spec": _given_in(recipe.spec)} for table, recipe in definitions.recipes.items()
         },
         "jobs": [_row_of(job) for job in definitions.jobs],
-        "run": {key: given for key, given in snapshot.run._asdict().items() if given != Run._field_defaults.get(key)},
+        "run": _unlike_defaults(snapshot.run),
         "time": snapshot.time,
         "host": snapshot.host,
     }
@@ -85,6 +85,10 @@ def _row_of(job: Job) -> tuple[object, ...]:
     if item is None and undoes is None:
         return name, table, parents
     return name, table, parents, item, file, undoes, *filter(None, [variables])
+
+
+def _unlike_defaults(values: Run | Settings) -> dict[str, Any]:
+    return {key: given for key, given in values._asdict().items() if given != values._field_defaults.get(key)}
 
 
 def _given_in(spec: Spec) -> dict[str, Any]:

@@ -167,6 +167,7 @@ def as_json(report: RunReport, jobs: Iterable[JobReport]) -> dict[str, Any]:
                 "host": job.host or None,
                 "duration": job.duration,
                 "exit": job.exit,
+                "slurm": job.slurm or None,
             }
             for job in jobs
         },

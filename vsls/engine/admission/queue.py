@@ -65,8 +65,10 @@ class Admission:
         return self._live.plan.state_of(job.name) == State.READY
 
     def _has_files(self, job: Job) -> bool:
-        try:
-            return not job.spec.wait_for or self._files.has_files(job)
+        try:  # an earlier attempt may have taken them away
+            return (
+                not job.spec.wait_for or job.name in self._live.plan.definitions.attempts or self._files.has_files(job)
+            )
         except ValueError as error:
             self._files.forget(job.name)
             self._live.settle(job.name, State.FAILED, str(error))

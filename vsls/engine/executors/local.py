@@ -13,6 +13,7 @@ from vsls.engine.executors.batches import Batches
 from vsls.engine.live_run import LiveRun
 from vsls.engine.patience import NO_PROCESS
 from vsls.engine.spawner import LOOK_FOR_KILL
+from vsls.host.allocation import default_slots
 from vsls.host.identity import host_name, is_this_host
 from vsls.host.pool import MOST_WORKERS
 from vsls.model import Job
@@ -25,7 +26,7 @@ from vsls.state import markers, reserve
 class LocalExecutor:
     def __init__(self, live: LiveRun, slots: int = 0) -> None:
         """`slots` overrides the setting."""
-        self._live, self._slots = live, slots
+        self._live, self._slots, self._default_slots = live, slots, default_slots()
         self.admission = Admission(live, _is_for_here)
         self._batches = Batches(live, self.admission)
         self._setbacks = Setbacks(live.chain, live.settings.lost_after)
@@ -73,7 +74,7 @@ class LocalExecutor:
             self._adopted.intersection_update(live.plan.running)
         if time.monotonic() < self._paused_until:
             return 0
-        slots = min((self._slots or live.settings.slots) - len(self._adopted), MOST_WORKERS)
+        slots = min((self._slots or live.settings.slots or self._default_slots) - len(self._adopted), MOST_WORKERS)
         return min(slots, self._limit) if time.monotonic() < self._limit_until else slots
 
     def _hear(self, reply: Reply) -> None:

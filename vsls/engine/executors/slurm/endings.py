@@ -1,0 +1,90 @@
+"""What it means that Slurm has ended a job that has no outcome: it has failed, is lost, or gets another attempt."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter
+
+from vsls.engine.claims import Death
+from vsls.engine.executors.slurm.backlog import Ticket
+from vsls.engine.executors.slurm.commands import Row
+from vsls.engine.live_run import LiveRun
+from vsls.engine.spawner import KILLED
+from vsls.engine.step import delay_after
+from vsls.model import Job
+from vsls.plan.kills import is_surely_killed
+from vsls.plan.rule import State
+from vsls.sharedfs import notes
+from vsls.sharedfs.fencing import fence_owner
+from vsls.state.logs import last_lines
+from vsls.state.slurm_queue import attempt_of
+
+# Slurm writes these to the log. It forgets a job after minutes, and gives some memory kills no state of their own.
+_IN_THE_LOG = {
+    "OUT_OF_MEMORY": r"(?i)error: .*(exceeded (job |virtual )?memory limit|oom.kill event)",
+    "TIMEOUT": r"\*\*\* JOB .* DUE TO TIME LIMIT",
+    "PREEMPTED": r"\*\*\* JOB .* DUE TO PREEMPTION",
+}
+_NOT_ITS_FAULT = ("PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
+_MOST_FALSE_STARTS = 10
+
+
+class Endings:
+    def __init__(self, live: LiveRun) -> None:
+        self._live = live
+        self._deaths: dict[str, tuple[float, Job, Death]] = {}  # each with the end of its retry delay
+        self._false_starts: Counter[str] = Counter()
+
+    def add(self, job: Job, claim: notes.Note, row: Row | None) -> None:
+        live = self._live
+        if job.name not in self._deaths:
+            fence_owner(notes.owner_in(claim), live.chain.files, live.folder.drafts)
+            death = self._death_of(job, claim, row)
+            self._deaths[job.name] = time.monotonic() + delay_after(job.spec, death.spent), job, death
+
+    def due(self) -> list[Death]:
+        live, deaths = self._live, []
+        for end, job, death in self._deaths.values():
+            if death.spent and is_surely_killed(job, live.tracker.markers):
+                deaths.append(death._replace(spent=0, reason=KILLED))
+            elif live.plan.cancelled and job.spec.when != "always":
+                deaths.append(death._replace(spent=0))
+            elif not death.spent or time.monotonic() >= end or job.name not in live.plan.running:
+                deaths.append(death)
+        for death in deaths:
+            del self._deaths[death.job]
+        return deaths
+
+    def why_unstarted(self, ticket: Ticket, row: Row | None) -> str:
+        """Empty if the job is to be submitted again, which costs it no attempt."""
+        if not ticket.is_accepted:  # an earlier master may have died before sbatch
+            return ""
+        if row and row.state in _NOT_ITS_FAULT and self._false_starts[ticket.job] < _MOST_FALSE_STARTS:
+            self._false_starts[ticket.job] += 1
+            return ""
+        if not row:
+            return f"Slurm job {ticket.id} was cancelled or dropped before it started"
+        return f"{row._replace(state=self._state_in_log(ticket.job, 0, row)).explain()} before it started"
+
+    def _death_of(self, job: Job, claim: notes.Note, row: Row | None) -> Death:
+        attempt = attempt_of(self._live.chain, self._live.run.id, claim)
+        number, offset = notes.count_in(attempt, "attempts") or 0, claim.get("log_at", "")
+        state = self._state_in_log(job.name, int(offset) if offset.isdecimal() else 0, row)
+        shown = row if row and row.state == state else Row(claim["slurm"], "", 0, state, "")
+        reason = shown.explain() if state else f"Slurm no longer knows job {claim['slurm']}"
+        details = {"exit": notes.count_in(attempt, "exit"), "attempts": number if number > 1 else None}
+        death = Death(job.name, claim, State.FAILED, reason, details=details)
+        if state not in ("OUT_OF_MEMORY", "TIMEOUT", "PREEMPTED"):
+            if "reason" not in attempt:
+                return death if state in ("CANCELLED", "DEADLINE") else death._replace(state=State.LOST)
+            death = death._replace(reason=attempt["reason"])
+        if 0 < number <= job.spec.retries:
+            return death._replace(spent=number)
+        return death._replace(state=State.LOST) if state == "PREEMPTED" and job.spec.rerun_lost else death
+
+    def _state_in_log(self, job: str, offset: int, row: Row | None) -> str:
+        if row and row.state not in ("FAILED", "CANCELLED", "COMPLETED"):
+            return row.state
+        tail = "\n".join(last_lines(self._live.folder.log(job), 20, offset))
+        return next((state for state, words in _IN_THE_LOG.items() if re.search(words, tail)), row.state if row else "")
