@@ -2,7 +2,7 @@ import os
 import platform
 import sys
 
-from tools.bench import commands, lists, network, output, peers, sizes, waiting
+from tools.bench import commands, lists, network, output, peers, sizes, slurm, waiting
 
 PARTS = {
     "peers": peers,
@@ -12,6 +12,7 @@ PARTS = {
     "commands": commands,
     "waiting": waiting,
     "network": network,
+    "slurm": slurm,
 }
 
 print(f"Python {platform.python_version()}, {os.cpu_count()} cores, Linux {platform.release()}")
