@@ -1,11 +1,13 @@
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
 pytest.register_assert_rewrite("tests.support", "tests.rules", "tests.crashes")
 
+from tests.receivers import MailServer, WebServer  # noqa: E402
 from tests.support import ROOT, Chain, build_zipapp, call, require  # noqa: E402
 
 RELEASES = {1: "dd624cd"}  # by format
@@ -62,3 +64,23 @@ def release(request, tmp_path_factory):
     require(archive.returncode == 0, "the git history")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     return str(folder)
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as servers:
+
+        def start(server):
+            if isinstance(server, MailServer):
+                server.start()
+            servers.callback(server.stop)
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def web(chain, serve):
+    server = serve(WebServer())
+    chain.environment["HOOK"] = server.url
+    return server

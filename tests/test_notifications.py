@@ -1,57 +1,11 @@
 import socket
-from contextlib import ExitStack
 
 import pytest
 
-from tests.receivers import MailServer, WebServer, certify
+from tests.receivers import FAILS, HOOK, MailServer, WebServer, assert_kept_secret, certify, mail_to, settled
 from tests.support import until
 
-HOOK = '[notify.hook] | webhook = "$HOOK" | '
-FAILS = "[load] | run = 'echo the cause; exit 9'"
 DIGEST = '[notify.d] | webhook = "$HOOK" | schedule = "@daily" | {} | [a] | NOTE'
-
-
-@pytest.fixture
-def serve():
-    with ExitStack() as servers:
-
-        def start(server):
-            if isinstance(server, MailServer):
-                server.start()
-            servers.callback(server.stop)
-            return server
-
-        yield start
-
-
-@pytest.fixture
-def web(chain, serve):
-    server = serve(WebServer())
-    chain.environment["HOOK"] = server.url
-    return server
-
-
-def settled(chain, *words, time=None, code=None):
-    text = chain.run(*words, code=code, **({"now": f"2030-{time}+00:00"} if time else {}))
-    chain.is_quiet()
-    return text
-
-
-def mail_to(chain, address, jobs=FAILS, password="hunter2"):
-    chain.write("secrets.env", f"SMTP={address}\nVSLS_SMTP_PASSWORD={password}\n")
-    chain.define(
-        f'[master.defaults] | env_file = "secrets.env" | '
-        f'[notify.m] | mail = "ops@example.org" | smtp = "$SMTP" | {jobs}'
-    )
-
-
-def assert_kept_secret(chain, secret):
-    shown = "".join(
-        chain.run(*words, code=None) for words in (["status"], ["status", "--json"], ["report"], ["check", "--notify"])
-    )
-    assert secret not in shown
-    for path in chain.root.rglob("*"):
-        assert not path.is_file() or path.name == "secrets.env" or secret.encode() not in path.read_bytes(), path
 
 
 @pytest.mark.parametrize("scheme", ["smtp", "smtps"])
@@ -194,7 +148,7 @@ def test_the_outbox_stays_bounded(chain, web):
         settled(chain, "start")
     assert len(chain.status()["unsent"]) <= 21
     web.answer = 200
-    settled(chain, "tick")
+    settled(chain, "tick", time="01-01T00:00")
     assert "and 30 more" in web.accepted[-1]["text"]
     assert not chain.status()["unsent"]
 

@@ -28,10 +28,19 @@ class CannotGoOn(VslsError):
 
 
 class NotSent(VslsError):
-    def __init__(self, why: str, only_this: bool = False) -> None:
-        """`only_this`: the receiver is there and may well take another message."""
+    def __init__(self, why: str, only_this: bool = False, wait: float = 0) -> None:
+        """`only_this`: the receiver is there and may well take another message. `wait`: the pause that it asks for."""
         super().__init__(why)
-        self.only_this = only_this
+        self.only_this, self.wait = only_this, wait
+
+
+class PartlySent(NotSent):
+    """A mail server has taken the message for some of its addresses."""
+
+    def __init__(self, passing: str, lasting: str, settled: list[str]) -> None:
+        """Why the others were refused, for now and for good. `settled` stands for those not to try again."""
+        super().__init__("; ".join(filter(None, (lasting, passing))), only_this=True)
+        self.passing, self.lasting, self.settled = passing, lasting, settled
 
 
 class Fenced(VslsError):

@@ -184,3 +184,11 @@ class JobReport(NamedTuple):
     duration: Optional[float] = None
     exit: Optional[int] = None
     slurm: str = ""  # Slurm's ID for it
+
+
+class Unsent(NamedTuple):
+    notifier: str
+    state: str  # "unsent" or "dropped"
+    subject: str
+    reason: str
+    needs_help: bool  # it is neither just on its way nor past mending

@@ -18,6 +18,7 @@ from vsls.errors import VslsError
 from vsls.model import Run
 from vsls.state import runs
 from vsls.state.chain import Chain
+from vsls.state.folder import find_chain
 from vsls.text import item_name
 
 _ZSH_FIRST = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit; }"
@@ -59,4 +60,4 @@ def job_names(context: click.Context, begun: str) -> list[str]:
 
 
 def _chain_of(context: click.Context) -> Chain:
-    return Chain.find(os.path.expanduser(options.directory(context)))
+    return find_chain(os.path.expanduser(options.directory(context)))

@@ -19,11 +19,12 @@ from vsls.text import did_you_mean, printable, quoted
 # Each command's module, which is imported only when it is called.
 COMMANDS = {
     **{name: name for name in ("start", "status", "log", "wait", "history", "report", "check", "completion", "tick")},
+    "next": "next",
     **dict.fromkeys(("cancel", "kill"), "cancel"),
     **dict.fromkeys(("resume", "rerun"), "rerun"),
     **dict.fromkeys(("hold", "release"), "hold"),
     **dict.fromkeys(("init", "import", "graph", "schema"), "authoring"),
-    **dict.fromkeys(("next", "serve", "backfill"), "schedules"),
+    **dict.fromkeys(("serve", "backfill"), "schedules"),
     **dict.fromkeys(("join", "job"), "hosts"),
 }
 _OVERVIEW = """\

@@ -14,6 +14,7 @@ import click
 
 from vsls.errors import UsageError
 from vsls.model import MOST_SLOTS
+from vsls.state import folder
 from vsls.state.chain import Chain
 from vsls.text import VARIABLE_NAME, quoted
 
@@ -44,7 +45,7 @@ def chain_option() -> click.Option:
         if directory is not None:
             context.meta[_DIRECTORY] = directory
 
-    meaning = "The chain; by default the nearest directory from here up that has jobs/."
+    meaning = "The chain or folder of chains; by default the nearest directory from here up that has jobs/."
     return click.Option(["-C"], type=FOLDER, metavar="DIR", expose_value=False, callback=remember, help=meaning)
 
 
@@ -54,7 +55,11 @@ def directory(context: click.Context | None = None) -> str:
 
 
 def find_chain() -> Chain:
-    return Chain.find(directory())
+    return folder.find_chain(directory())
+
+
+def find_chain_or_folder() -> Chain | folder.Folder:
+    return folder.find(directory())
 
 
 def own_command(chain_directory: str | None = None) -> str:

@@ -23,11 +23,11 @@ def say(lines: Iterable[str], stream: TextIO | None = None) -> bool:
     return True
 
 
-def complain(error: Exception) -> int:
-    """Returns the exit code."""
-    text = "\n".join(map(printable, explain(error).split("\n")))
+def complain(error: Exception, chain: str = "") -> int:
+    """Returns the exit code. `chain` is its name in a folder."""
+    text = "\n".join(printable(f"{chain}: " * bool(chain) + line) for line in explain(error).split("\n"))
     with suppress(OSError):
-        print(text if isinstance(error, DefinitionError) else f"vsls: {text}", file=sys.stderr, flush=True)
+        print(text if chain or isinstance(error, DefinitionError) else f"vsls: {text}", file=sys.stderr, flush=True)
     return getattr(error, "exit_code", FAILED)
 
 
@@ -44,3 +44,12 @@ def way_to(path: str) -> str:
     with suppress(OSError):
         return os.path.relpath(path)
     return path
+
+
+def redraw(lines: list[str]) -> None:
+    height = os.get_terminal_size(1).lines or 24
+    if len(lines) >= height:
+        lines = [*lines[: height - 2], f"and {len(lines) - height + 2} more lines"]
+    # Wrapping is off meanwhile, so that a long line can't scroll the screen.
+    sys.stdout.write("\x1b[H\x1b[?7l" + "".join(f"{line}\x1b[K\n" for line in lines) + "\x1b[J\x1b[?7h")
+    sys.stdout.flush()

@@ -30,12 +30,15 @@ _MOST_LOGS, _LOG_LINES = 3, 10
 
 
 class Progress(Listener):
-    def __init__(self, chain: Chain, command: str, on_begin: Callable[[Run], None] | None = None) -> None:
-        """`command` is how this user calls vsls for this chain."""
+    def __init__(
+        self, chain: Chain, command: str, on_begin: Callable[[Run], None] | None = None, label: str = ""
+    ) -> None:
+        """`command` is how this user calls vsls for this chain. A `label` tells it from others that print here."""
+        self._label = f"{printable(label)}: " * bool(label)
         self.chain, self.command, self.on_begin = chain, command, on_begin
         self.summary_fd = 1
         self._unwritten = bytearray()
-        self._live, self._colour = is_terminal(), wants_colour()
+        self._live, self._colour = is_terminal() and not label, wants_colour()
         self._live_line = ""
         self._began = self._next_redraw = 0.0
         self._usual: float | None = None
@@ -127,7 +130,10 @@ class Progress(Listener):
             self._unwritten += _CLEAR_LINE.encode()
             self._live_line, self._next_redraw = "", 0
         if line is not None:
-            self._unwritten += f"{line}\n".encode(errors="replace")
+            self._unwritten += f"{self._prefix() if line else ''}{line}\n".encode(errors="replace")
+
+    def _prefix(self) -> str:
+        return self._label
 
     def _write_some(self) -> None:
         # As much as is sure to fit: the descriptor is shared, so it can't be made non-blocking.
@@ -151,8 +157,8 @@ class Progress(Listener):
 class Journal(Progress):
     """For a log that nobody watches: each line has its time."""
 
-    def _add(self, line: str | None = None) -> None:
-        super()._add(line and f"{notes.now_text()} {line}")
+    def _prefix(self) -> str:
+        return f"{notes.now_text()} {self._label}"
 
 
 def _is_in_foreground() -> bool:

@@ -1,7 +1,8 @@
-"""`serve`, `backfill`, `next`, and a `tick` that has work."""
+"""`serve`, `backfill`, and a `tick` that has work."""
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -12,25 +13,61 @@ import click
 
 from vsls.cli import options
 from vsls.cli.leading import in_background, mind_container
-from vsls.cli.printing import say
+from vsls.cli.printing import complain, say
 from vsls.cli.progress import Journal, Progress
-from vsls.config.run_window import parse_time
 from vsls.config.sources import Sources, read_sources
 from vsls.config.tables import Tables
-from vsls.errors import OK, UsageError, exit_code_of
-from vsls.host.zones import load_zone
+from vsls.errors import FAILED, OK, VslsError, exit_code_of
+from vsls.host.signals import signals
 from vsls.scheduler import serve_lock
 from vsls.scheduler.backfill import backfill, windows_to_backfill
+from vsls.scheduler.crowd import Crowd
 from vsls.scheduler.serve import serve
 from vsls.scheduler.tick import tick
 from vsls.state.chain import Chain
-from vsls.text import counted, show_duration
-from vsls.times.schedule import Schedule, instant_of, iso_time
+from vsls.state.folder import PATIENCE, Survey
+from vsls.text import counted
+from vsls.times.schedule import iso_time
 
 
 def tick_in_full(chain: Chain, sources: Sources) -> int:
     mind_container()
-    with closing(Progress(chain, options.own_command())) as progress:
+    return _tick(chain, sources, Progress(chain, options.own_command()))
+
+
+def tick_folder(survey: Survey[Chain | None], busy: Sequence[tuple[str, Chain | Exception | None]]) -> int:
+    """Each chain in a process of its own. It ends when all have, with the worst exit code."""
+
+    def tick_one(name: str, chain: Chain) -> int:
+        signals()
+        try:
+            return _tick(chain, read_sources(chain), Progress(chain, options.own_command(chain.root), label=name))
+        except (VslsError, OSError) as error:
+            return complain(error, name)
+
+    crowd, codes, wake, passed_on = Crowd(), [OK], signals(), 0
+    deadline, answers = time.monotonic() + PATIENCE, list(busy)
+    while True:
+        for name, answer in answers:
+            if isinstance(answer, Chain):
+                crowd.add(name, partial(tick_one, name, answer))
+            elif answer:
+                codes.append(complain(answer, name))
+        for number in wake.stops[passed_on:]:
+            passed_on, deadline = passed_on + 1, 0
+            crowd.drop_waiting()
+            for pid in crowd.children:
+                os.kill(pid, number)
+        codes += [code if code >= 0 else FAILED for _, code in crowd.reap()]
+        pause, is_asking = crowd.begin_some(), survey.silent() and time.monotonic() < deadline
+        if not (crowd.children or is_asking or pause < math.inf):
+            return max([*codes, *(complain(error, name) for name, error in survey.silent())])
+        wake.wait(min(pause, 0.05 if is_asking else 60))
+        answers = survey.ask(()) if is_asking else []
+
+
+def _tick(chain: Chain, sources: Sources, progress: Progress) -> int:
+    with closing(progress):
         progress.summary_fd = 2  # so that `tick >/dev/null` makes cron mail only what went wrong
         return _worst(tick(chain, sources, progress))
 
@@ -39,16 +76,20 @@ def tick_in_full(chain: Chain, sources: Sources) -> int:
 @click.option("-d", "--detach", is_flag=True, help="Go on in the background; the log is .vsls/serve.log.")
 @click.option("--stop", is_flag=True, help="Stop this host's serve; a run that it started goes on.")
 def serve_command(detach: bool, stop: bool) -> int:
-    """Tick in a loop, where there is no cron."""
-    chain = options.find_chain()
+    """Tick a chain or a folder of them in a loop, where there is no cron."""
+    place = options.find_chain_or_folder()
     if stop:
-        pid = serve_lock.stop(chain)
+        pid = serve_lock.stop(place)
         say([f"stopped vsls serve (pid {pid})" if pid else "no vsls serve runs on this host"])
         return OK
     mind_container()
     # The log is read from anywhere.
-    directory = os.path.join(os.getcwd(), options.directory()) if options.directory() else chain.root
-    work = partial(serve, directory, lambda served: Journal(served, options.own_command(directory)))
+    directory = os.path.join(os.getcwd(), options.directory()) if options.directory() else place.root
+    work = partial(
+        serve,
+        directory,
+        lambda name, chain: Journal(chain, options.own_command(chain.root if name else directory), label=name),
+    )
     return in_background(work) if detach else work(None)
 
 
@@ -78,37 +119,6 @@ def backfill_command(first: str, last: str, parameters: dict[str, str], dry_run:
             + f", {len(ends) - len(results):,} not begun" * (len(results) < len(ends))
         )
     return _worst(results)
-
-
-@options.command("next", "vsls next 'weekly mon,thu 06:00' --count 3")
-@click.argument("text", metavar="[SCHEDULE]", required=False)
-@click.option("--count", metavar="N", callback=options.count_up_to(1_000_000), default="5", help="How many (5).")
-@click.option("--after", metavar="TIME", help="An ISO 8601 time; by default now.")
-@click.option("--timezone", metavar="ZONE", default="", help="Such as Europe/Berlin.")
-def next_command(text: str | None, count: int, after: str | None, timezone: str) -> None:
-    """Coming times of a schedule; by default of the chain's."""
-    lines, now, for_people = [], int(time.time()), os.isatty(1)
-    try:
-        schedule = _chain_schedule(timezone) if text is None else Schedule([text], load_zone(timezone))
-        moment = instant_of(parse_time(after), schedule.zone) if after else now
-        for _ in range(count):
-            moment = schedule.next_after(moment)
-            lines.append(iso_time(moment, schedule.zone))
-            if for_people:
-                weekday = time.strftime("%a", time.gmtime(moment + schedule.zone(moment)))
-                lines[-1] += f"  {weekday}" + f"  in {show_duration(moment - now)}" * (moment > now)
-    except (ValueError, OverflowError) as error:
-        raise UsageError(str(error)) from None
-    say(lines)
-
-
-def _chain_schedule(timezone: str) -> Schedule:
-    tables = Tables(read_sources(options.find_chain()))
-    tables.faults.raise_any()
-    if not tables.schedule:
-        raise UsageError('this chain has no schedule; give one, as in: vsls next "daily 06:00"')
-    zone = load_zone(timezone) if timezone else tables.schedule.zone
-    return Schedule(tables.master["schedule"], zone, tables.master.get("except", ()))
 
 
 def _worst(results: Sequence[str]) -> int:

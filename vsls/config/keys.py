@@ -18,7 +18,7 @@ from vsls.times.schedule import normalized, parse_rule
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]*"
 LONGEST_NAME = 100
 LONGEST_TEXT = 100_000
-EVENTS = ("fail", "recover", "late", "missed", "ok")
+EVENTS = ("fail", "recover", "late", "missed", "ok", "start", "output")
 
 
 class Kind(NamedTuple):
@@ -264,7 +264,8 @@ NOTIFIER_KEYS: Keys = {
     "mail": (TEXTS, "Addresses to mail."),
     "from": (TEXT, "The sender's address."),
     "smtp": (TEXT, 'The mail server: "smtps://user@host" or "smtp://host".'),
-    "webhook": (TEXT, "An address to POST JSON to."),
+    "webhook": (TEXT, "An address to POST to."),
+    "format": (_choice("json", "slack", "discord", "teams", "google-chat", "text"), "What the webhook takes."),
     "run": (TEXT, "A command that gets the text on standard input."),
     "timeout": (LIMIT, "The longest that one delivery may take."),
     "log_lines": (_count(0, 200), "How much of a failed job's log to include."),

@@ -21,6 +21,7 @@ _IS_NAME = re.compile(NAME).fullmatch
 _EITHER = (("step", "run"), LIST_KEYS)
 _SETTINGS_NAMES = ("default", "defaults", "settings", "config", "global", "options")
 _NEEDS = {"wait_stable": "wait_for", "wait_timeout": "wait_for"}
+_NOTIFIER_NEEDS = {"smtp": "mail", "from": "mail", "format": "webhook", "first": "schedule", "skip_after": "schedule"}
 _OTHER_NAMES = {
     **dict.fromkeys(("cmd", "command", "shell"), "run"),
     **dict.fromkeys(("depends", "depends_on", "deps", "needs", "parents", "requires"), "after"),
@@ -207,7 +208,7 @@ class Tables:
     def _complete_notifier(self, name: str, table: Table) -> None:
         if sum(way in table for way in ("mail", "webhook", "run")) != 1:
             self.faults.add(name, "", "needs exactly one of mail, webhook and run")
-        for key, needed in {"smtp": "mail", "from": "mail", "first": "schedule", "skip_after": "schedule"}.items():
+        for key, needed in _NOTIFIER_NEEDS.items():
             if key in table and needed not in table:
                 self.faults.add(name, key, f"{key} needs {needed}")
         if "timezone" in table:
@@ -218,7 +219,7 @@ class Tables:
         table.setdefault("timezone", self.master.get("timezone", ""))
         table.setdefault("on", [] if "schedule" in table else ["fail", "late", "missed"])
         table.setdefault("log_lines", 0 if "webhook" in table else 20)
-        table.setdefault("timeout", 600 if "run" in table else 20)
+        table.setdefault("timeout", 20 if "webhook" in table else 600 if "run" in table else 1200)
         table["env_file"], table["env"] = self.defaults.get("env_file", []), self.defaults.get("env", {})
 
 

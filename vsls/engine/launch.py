@@ -55,6 +55,7 @@ def start_as_master(
         run, built, environment = prepare(lock.chain, tables, options, window)
     snapshot = lifecycle.begin(lock, run, built, tables.sources.mode, options.parameters)
     listener.run_began(run, "started")
+    lock.alerts.tell_start(run)
     if run.on_schedule and not began_in_time(run.time, run.window_end):
         listener.notice("that window has not closed yet, so the schedule will run it again when it has")
     return conclude(lock, run, _lead(lock, snapshot, environment, listener), listener)

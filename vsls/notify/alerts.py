@@ -10,6 +10,7 @@ from zlib import crc32
 from vsls.config.tables import Tables
 from vsls.errors import DefinitionError
 from vsls.host.signals import has_ended
+from vsls.model import Run
 from vsls.notify import delivery, events
 from vsls.sharedfs.files import NO_SPACE
 from vsls.sharedfs.publisher import Publisher
@@ -30,6 +31,7 @@ class Alerts:
         self._sent = 0
         self._next_round = 0.0
         self._deliveries: list[int] = []
+        self._tells_start = False
 
     def use(self, tables: Tables) -> None:
         """These definitions are good: their notifiers are the ones to tell from now on."""
@@ -38,6 +40,13 @@ class Alerts:
         elif self.enabled:
             self.chain.files.remove_tree(self.chain.outbox)
         self.enabled = bool(tables.notifiers)
+        self._tells_start = any("start" in table["on"] for table in tables.notifiers.values())
+
+    def tell_start(self, run: Run) -> None:
+        if self._tells_start and run.whole:
+            with suppress(OSError):  # the run matters more
+                events.tell_start(self.chain, self._publisher, run)
+                self.send(news=False)
 
     def collect(self) -> None:
         """Queue what the markers say, before they are moved or removed."""

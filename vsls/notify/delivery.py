@@ -18,7 +18,7 @@ from vsls.errors import NotSent, VslsError
 from vsls.host.signals import fork, log_traceback
 from vsls.model import Settings
 from vsls.notify import events, wording
-from vsls.notify.messages import freeze, has_rested, message_of, next_due, note_attempt
+from vsls.notify.messages import freeze, message_of, next_due, note_attempt
 from vsls.notify.outbox import box_of, outbox_of
 from vsls.sharedfs.locks import Lock
 from vsls.sharedfs.publisher import Publisher
@@ -30,7 +30,7 @@ _LONGEST_WAIT_FOR_LOCK = 45
 
 
 def deliver(chain: Chain, news: bool, eager: bool) -> None:
-    """With `news`, the markers are read first. One that is not `eager` lets a failed message rest a while."""
+    """With `news`, the markers are read first. One that is not `eager` does not wait for another sender."""
     _let_signals_in()
     with Publisher(chain.files, chain.drafts, _LOST_AFTER) as publisher:
         if news:
@@ -45,10 +45,10 @@ def deliver(chain: Chain, news: bool, eager: bool) -> None:
 def deliver_unstored(chain: Chain, event: wording.Event) -> None:
     """When the disk is too full for the outbox: one try, since nothing can be kept for another."""
     _let_signals_in()
-    for name, table in outbox_of(chain).read()[1].get("notifiers", {}).items():
+    for table in outbox_of(chain).read()[1].get("notifiers", {}).values():
         if event["kind"] in table["on"]:
             with suppress(NotSent):
-                send(chain, name, table, message_of(chain, table, [event], 0), lambda: None)
+                send(chain, table, message_of(chain, table, [event], 0), lambda: None)
 
 
 def _store_messages(chain: Chain, publisher: Publisher, name: str) -> tuple[Value, list[Value]]:
@@ -70,11 +70,11 @@ def fork_logged(chain: Chain, work: Callable[[], None]) -> int:
 
 
 def send(
-    chain: Chain, name: str, table: Value, message: Value, meanwhile: Callable[[], object], show_output: bool = False
+    chain: Chain, table: Value, message: Value, meanwhile: Callable[[], object], show_output: bool = False
 ) -> None:
     """Returns once the message was accepted, and else raises NotSent within the notifier's timeout."""
     transports = import_module("vsls.notify.transports")  # with it come smtplib, ssl and urllib
-    transports.send(chain, name, table, message, meanwhile, show_output)
+    transports.send(chain, table, message, meanwhile, show_output)
 
 
 def _let_signals_in() -> None:
@@ -97,14 +97,14 @@ def _deliver_box(chain: Chain, name: str, eager: bool) -> None:
         tried: set[str] = set()
         while True:
             table, waiting = _store_messages(chain, publisher, name)
-            waiting = [message for message in waiting if message["id"] not in tried and (eager or has_rested(message))]
+            waiting = [message for message in waiting if message["id"] not in tried]
             if not waiting:
                 break
             message = min(waiting, key=lambda message: bool(message.get("refused")))
             tried.add(message["id"])
             failure = None
             try:
-                send(chain, name, table, message, publisher.beat)
+                send(chain, table, message, publisher.beat)
             except NotSent as error:
                 failure = error
             record.update(publisher, partial(note_attempt, name, message, failure))

@@ -8,7 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from zlib import crc32
 
+from vsls.model import Run, Settings
+from vsls.notify import wording
 from vsls.notify.outbox import box_of, outbox_of
+from vsls.notify.retries import start_afresh
 from vsls.notify.wording import MOST_DETAILED, MOST_EVENTS, Event
 from vsls.plan.marks import FAIL, LOST, MASTER_CANCEL, MASTER_END, START, job_and_kind, marker_name
 from vsls.sharedfs import notes
@@ -16,7 +19,7 @@ from vsls.sharedfs.publisher import Publisher
 from vsls.sharedfs.records import Value
 from vsls.state import runs
 from vsls.state.chain import Chain
-from vsls.state.logs import last_lines
+from vsls.state.logs import Printed, last_lines, printed
 from vsls.state.runs import RunState
 from vsls.text import epoch_of, printable, shorten, show_duration, some_of
 
@@ -31,11 +34,21 @@ def remember(chain: Chain, publisher: Publisher, notifiers: dict[str, Value]) ->
         if "notifiers" not in outbox and (state := runs.current(chain)) and state.result:
             # What happened before there were notifiers is no news.
             outbox.update(run=state.run.id, seen=sorted(_news(chain, state)))
+        for name in notifiers:
+            if notifiers[name] != outbox.get("notifiers", {}).get(name):
+                start_afresh(box_of(outbox, name))
         outbox["notifiers"] = notifiers
         outbox["boxes"] = {name: box_of(outbox, name) for name in notifiers}
         outbox["told"] = [key for key in outbox.get("told", ()) if not key.startswith(BROKEN)]
 
     outbox_of(chain).update(publisher, change)
+
+
+def note_test_passed(chain: Chain, name: str) -> None:
+    """Its unsent messages need not wait for their pauses to end."""
+    if name in outbox_of(chain).read()[1].get("boxes", ()):
+        with Publisher(chain.files, chain.drafts, Settings().lost_after) as publisher:
+            outbox_of(chain).update(publisher, lambda outbox: start_afresh(box_of(outbox, name)))
 
 
 def go_back_to(chain: Chain, publisher: Publisher, earlier: RunState) -> None:
@@ -51,6 +64,15 @@ def tell(chain: Chain, publisher: Publisher, kind: str, key: str, text: str, job
             _queue(
                 outbox, {"kind": kind, "text": shorten(text, 2000) + (f"\nRunning: {some_of(jobs, 10)}" * bool(jobs))}
             )
+
+    outbox_of(chain).update(publisher, change)
+
+
+def tell_start(chain: Chain, publisher: Publisher, run: Run) -> None:
+    def change(outbox: Value) -> None:
+        if outbox.get("started") != run.id:
+            outbox["started"] = run.id
+            _queue(outbox, {**_about(run), "kind": "start", "text": f"run {run.id} has begun"})
 
     outbox_of(chain).update(publisher, change)
 
@@ -77,6 +99,8 @@ def collect(chain: Chain, publisher: Publisher) -> None:
         for name, fields in fresh:
             if name in (MASTER_CANCEL, MASTER_END):
                 _queue_result(outbox, state, name, fields)
+            if name == MASTER_END and any("output" in table["on"] for table in outbox.get("notifiers", {}).values()):
+                _queue_output(outbox, state.run, printed(chain.run(state.run.id).path, publisher.beat))
 
     outbox_of(chain).update(publisher, change)
 
@@ -109,8 +133,7 @@ def _failure(chain: Chain, state: RunState, marker: str, fields: dict[str, str],
         "kind": "fail",
         "job": printable(job),
         "lost": kind == LOST,
-        "run": state.run.id,
-        "window": [state.run.window_start, state.run.window_end, state.run.since],
+        **_about(state.run),
         "host": host,
         "reason": f"{reason}, exit {code}" if code and f"exit {code}" not in reason else reason,
         "log": last_lines(chain.run(state.run.id).log(job), log_lines),
@@ -118,8 +141,7 @@ def _failure(chain: Chain, state: RunState, marker: str, fields: dict[str, str],
 
 
 def _queue_result(outbox: Value, state: RunState, marker: str, fields: dict[str, str]) -> None:
-    run = state.run
-    event = {"run": run.id, "window": [run.window_start, run.window_end, run.since]}
+    run, event = state.run, _about(state.run)
     if marker == MASTER_CANCEL:
         running = f"\nStill running: {some_of(state.running_jobs(), 10)}" * bool(state.running_jobs())
         _queue(outbox, {**event, "kind": "fail", "text": f"run {run.id} {_TOLD_CANCELS[fields['reason']]}{running}"})
@@ -132,6 +154,15 @@ def _queue_result(outbox: Value, state: RunState, marker: str, fields: dict[str,
         failed, end = epoch_of(str(outbox.get("failing"))) or 0, epoch_of(run.window_end) or 0
         recovered = not end < failed <= (epoch_of(run.time) or 0) and bool(outbox.pop("failing", False))
         _queue(outbox, *[recovery] * recovered, {**event, "kind": "ok", "text": text})
+
+
+def _queue_output(outbox: Value, run: Run, logs: Printed) -> None:
+    if logs.texts:
+        _queue(outbox, {**_about(run), "kind": "output", "text": wording.output(run.id, logs.texts, logs.jobs)})
+
+
+def _about(run: Run) -> Event:
+    return {"run": run.id, "window": [run.window_start, run.window_end, run.since]}
 
 
 def _queue(outbox: Value, *alternatives: Event) -> None:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 import time
 from itertools import takewhile
 
-from vsls.errors import NotSent
+from vsls.errors import NotSent, PartlySent
 from vsls.host.identity import host_name
 from vsls.host.zones import load_zone
 from vsls.model import Entry
-from vsls.notify import wording
+from vsls.notify import retries, wording
 from vsls.notify.outbox import box_of
 from vsls.sharedfs.records import Value
 from vsls.state import runs
@@ -22,20 +23,20 @@ from vsls.times import windows
 from vsls.times.schedule import Schedule, Zone, iso_time
 
 MOST_MESSAGES = 20  # unsent, for each notifier; later events are folded into the next
-MOST_DROPPED = 10
 _SKEW = 3 * 3600  # a host whose clock is this far behind must not send again what another has
 
 
 def next_due(outbox: Value, name: str) -> float:
     """When this notifier next has something to do."""
     table, box = outbox["notifiers"][name], box_of(outbox, name)
-    if box["messages"] or ("schedule" in table and not windows.is_anchored(box.get("digest", {}), table)):
+    if "schedule" in table and not windows.is_anchored(box.get("digest", {}), table):
         return 0
-    times = [_quiet_until(table, box)] if box["events"] else []
+    times = [min(retries.due_at(box, message), message.get("expires", math.inf)) for message in box["messages"]]
+    times += [_quiet_until(table, box)] if box["events"] and _has_room(table, box) else []
     if "schedule" in table:
         is_ahead = box["digest"]["settled"] > time.time() + _SKEW
         times.append(0 if is_ahead else _schedule(table, "schedule").next_after(box["digest"]["settled"]))
-    return float(min(times, default=float("inf")))
+    return float(min(times, default=math.inf))
 
 
 def new_message(subject: str, text: str, event: str, window: list[str], run: str = "") -> Value:
@@ -46,27 +47,26 @@ def title_of(chain: Chain) -> str:
     return f"{os.path.basename(chain.root)} on {host_name()}"
 
 
-def has_rested(message: Value) -> bool:
-    return bool(abs(time.time() - message.get("tried", 0)) > min(2 ** message.get("tries", 0), 300))
-
-
-def note_attempt(name: str, message: Value, failure: NotSent | None, outbox: Value) -> None:
+def note_attempt(name: str, sent: Value, failure: NotSent | None, outbox: Value) -> None:
     if name not in outbox.get("notifiers", ()):
         return
     box = box_of(outbox, name)
-    for waiting in box["messages"]:
-        if failure and (waiting["id"] == message["id"] or not (failure.only_this or "error" in waiting)):
-            tries = min(message.get("tries", 0) + 1, 20)
-            waiting.update(error=str(failure), refused=failure.only_this, tried=int(time.time()), tries=tries)
-    if not failure:
-        box["messages"] = [waiting for waiting in box["messages"] if waiting["id"] != message["id"]]
-        if message["event"] == "digest":
-            box["digest"]["sent"] = message["window"][1]
-        else:
-            _begin_quiet(outbox["notifiers"][name], box)
+    for message in [message for message in box["messages"] if message["id"] == sent["id"]]:
+        message["tries"] = sent.get("tries", 0)  # an update may be applied twice
+        if failure:
+            retries.note_failure(box, message, failure)
+        elif "settled" not in message:
+            box["dropped"] = [entry for entry in box["dropped"] if not entry.get("partly")]
+        if not failure or (isinstance(failure, PartlySent) and not failure.passing):
+            box["messages"].remove(message)
+            if message["event"] == "digest":
+                box["digest"]["sent"] = message["window"][1]
+            else:
+                _begin_quiet(outbox["notifiers"][name], box)
 
 
 def freeze(chain: Chain, name: str, outbox: Value) -> tuple[Value, list[Value]]:
+    """The notifier's table, and its messages that are due."""
     table = outbox.get("notifiers", {}).get(name)
     if not table:
         return {}, []
@@ -75,19 +75,13 @@ def freeze(chain: Chain, name: str, outbox: Value) -> tuple[Value, list[Value]]:
         _drop(box, message, "its window passed")
     if "schedule" in table:
         _freeze_digest(chain, table, box, now)
-    if box["events"] and len(box["messages"]) >= MOST_MESSAGES:
-        refused = next((message for message in box["messages"] if message.get("refused")), None)
-        if refused:
-            _drop(box, refused, "the outbox was full")
-    # With a throttle, a message that is still to go out is this window's one.
-    behind = "throttle" in table and any(not old.get("refused") and old["event"] != "digest" for old in box["messages"])
-    if box["events"] and len(box["messages"]) < MOST_MESSAGES and not behind:
-        if now < _quiet_until(table, box):
-            return table, box["messages"]
+    if box["events"] and _has_room(table, box) and now >= _quiet_until(table, box):
+        if len(box["messages"]) >= MOST_MESSAGES:
+            _drop(box, next(message for message in box["messages"] if message.get("refused")), "the outbox was full")
         box["messages"].append(message_of(chain, table, box["events"], box["folded"]))
         box.update(events=[], folded=0)
         _begin_quiet(table, box)
-    return table, box["messages"]
+    return table, [message for message in box["messages"] if retries.due_at(box, message) <= now]
 
 
 def message_of(chain: Chain, table: Value, queued: list[wording.Event], folded: int) -> Value:
@@ -95,6 +89,13 @@ def message_of(chain: Chain, table: Value, queued: list[wording.Event], folded: 
     subject, text = wording.compose(title_of(chain), command, queued, folded, table["log_lines"])
     window = queued[-1].get("window", ["", "", ""])
     return new_message(subject, text, wording.kind_of(queued), window, queued[-1].get("run", ""))
+
+
+def _has_room(table: Value, box: Value) -> bool:
+    """With a throttle, a message that is still to go out is this window's one. One that was refused gives way."""
+    coming = [message for message in box["messages"] if not message.get("refused")]
+    is_behind = "throttle" in table and any(message["event"] != "digest" for message in coming)
+    return len(coming) < MOST_MESSAGES and not is_behind
 
 
 def _quiet_until(table: Value, box: Value) -> int:
@@ -123,7 +124,7 @@ def _freeze_digest(chain: Chain, table: Value, box: Value, now: int) -> None:
         box["digest"]["before"] = box["digest"]["settled"]
     elif schedule.last_by(now) in box["digest"].get("early", ()):
         box["digest"]["settled"] = max(box["digest"]["settled"], schedule.last_by(now))
-    for passed in turn.passed[-MOST_DROPPED:]:
+    for passed in turn.passed[-retries.MOST_DROPPED :]:
         subject = f"digest up to {iso_time(passed.end, schedule.zone)}"
         _drop(box, {"subject": subject}, "its window passed" if passed.why == "missed" else "later than skip_after")
         box["digest"]["settled"] = passed.end
@@ -151,7 +152,7 @@ def _entries_in(chain: Chain, start: int, end: int, zone: Zone) -> list[Entry]:
 def _drop(box: Value, message: Value, why: str) -> None:
     box["messages"] = [waiting for waiting in box["messages"] if waiting is not message]
     error = f"{why}; {message['error']}" if "error" in message else why
-    box["dropped"] = [*box["dropped"], {"subject": message["subject"], "error": error}][-MOST_DROPPED:]
+    retries.note_dropped(box, {"subject": message["subject"], "error": error})
 
 
 def _schedule(table: Value, key: str) -> Schedule:

@@ -2,6 +2,7 @@
 
 notifiers   their tables, unexpanded
 run, seen   the failures and ends of that run which are queued already
+started     the last run whose start is queued
 told        the keys of other events that are queued already
 failing     there if the next good run is a recovery: the end of the newest window that failed, or true
 boxes       NAME: events (not yet in a message), messages (frozen, unsent), dropped, and the windows
@@ -11,6 +12,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from vsls.model import Unsent
 from vsls.sharedfs.records import Record, Value
 from vsls.state.chain import Chain
 from vsls.text import counted
@@ -26,18 +28,17 @@ def box_of(outbox: Value, name: str) -> Value:
     return box
 
 
-def unsent(chain: Chain) -> list[dict[str, str]]:
+def unsent(chain: Chain) -> list[Unsent]:
     """What has not gone out, and why."""
     found = []
     with suppress(PermissionError):
         for name, box in outbox_of(chain).read()[1].get("boxes", {}).items():
-            for state, messages in (("unsent", box["messages"]), ("dropped", box["dropped"])):
-                for message in messages:
-                    why = message.get("error", "being sent")
-                    found.append({"notifier": name, "state": state, "subject": message["subject"], "reason": why})
+            obstacle = next((one["error"] for one in box["messages"] if "error" in one and not one["refused"]), "")
+            for message in box["messages"]:
+                why = message.get("error") or obstacle
+                found.append(Unsent(name, "unsent", message["subject"], why or "being sent", bool(why)))
+            found += [Unsent(name, "dropped", one["subject"], one["error"], "partly" in one) for one in box["dropped"]]
             if box["events"]:
                 waiting = counted(len(box["events"]) + box["folded"], "event")
-                found.append(
-                    {"notifier": name, "state": "unsent", "subject": waiting, "reason": "kept for the next message"}
-                )
+                found.append(Unsent(name, "unsent", waiting, "kept for the next message", False))
     return found

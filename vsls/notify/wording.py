@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vsls.model import Entry
@@ -13,8 +13,9 @@ from vsls.text import counted, printable, shorten, show_duration, some_of
 Event = dict[str, Any]
 MOST_EVENTS = 30  # for one message; further ones are only counted
 MOST_DETAILED = 5  # failures that come with their log
-LONGEST_TEXT = 30_000
-_BY_URGENCY = ("fail", "missed", "late", "recover", "ok")
+LONGEST_TEXT = 100_000
+_LONGEST_LOG = 5000
+_BY_URGENCY = ("fail", "missed", "late", "recover", "output", "ok", "start")
 
 
 def kind_of(events: Sequence[Event]) -> str:
@@ -55,7 +56,14 @@ def _failure(event: Event, log_lines: int) -> str:
     head = f"{event['job']} {'was lost' if event['lost'] else 'failed'} on {event['host']}: {event['reason']}"
     lines = event["log"][-log_lines:] if log_lines else []
     body = "".join(f"\n  | {line}" for line in lines)
-    return f"{head}\nrun {event['run']}, log: runs/{event['run']}/{event['job']}.log" + body[-LONGEST_TEXT // 6 :]
+    return f"{head}\nrun {event['run']}, log: runs/{event['run']}/{event['job']}.log" + body[-_LONGEST_LOG:]
+
+
+def output(run: str, texts: Mapping[str, str], count: int) -> str:
+    """`count` jobs have printed something, and `texts` has that of the first."""
+    blocks = [f"--- runs/{run}/{job}.log\n{text}" for job, text in texts.items()]
+    more = [f"The other {count - len(texts):,} logs are in runs/{run}."] * (count > len(texts))
+    return "\n\n".join([f"output of {some_of(list(texts), total=count)}", *blocks, *more])
 
 
 def digest(chain: str, start: str, end: str, entries: Sequence[Entry]) -> tuple[str, str]:

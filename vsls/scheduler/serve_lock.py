@@ -19,39 +19,40 @@ from vsls.sharedfs import notes
 from vsls.sharedfs.liveness import Liveness
 from vsls.sharedfs.publisher import Publisher
 from vsls.state.chain import Chain
+from vsls.state.folder import Folder
 from vsls.text import safe_name
 
 _NOTE = "1"  # format 1 numbers them
 
 
 @contextmanager
-def held(chain: Chain) -> Iterator[None]:
+def held(place: Chain | Folder) -> Iterator[None]:
     """Raises Busy."""
-    chain.make_folders()
-    for folder in (chain.serve_locks, _folder(chain)):
-        chain.files.make_folder(folder)
+    place.make_folders()
+    for folder in (place.serve_locks, _folder(place)):
+        place.files.make_folder(folder)
     # Not the last boot's file, whose lock an NFS server may still honour; nor one that `cp -l` has linked here.
-    path = f"{_folder(chain)}/.{this_boot()},{os.stat(_folder(chain)).st_ino}"
+    path = f"{_folder(place)}/.{this_boot()},{os.stat(_folder(place)).st_ino}"
     with ExitStack() as stack:
         is_ours = True
         with suppress(OSError):  # some filesystems have no such locks, and there the note has to do
-            os.close(chain.files.open_log(path))
+            os.close(place.files.open_log(path))
             fd = flocks.take(path)
             if is_ours := fd is not None:
                 stack.callback(flocks.release, fd)
-        if (owner := _server(chain)) or not is_ours:
+        if (owner := _server(place)) or not is_ours:
             raise Busy("vsls serve already runs on this host" + (f" (pid {owner.pid})" if owner else ""))
-        publisher = stack.enter_context(Publisher(chain.files, chain.drafts, Settings().lost_after))
-        for name in set(chain.files.names(_folder(chain)) or ()) - {os.path.basename(path)}:
-            publisher.discard(f"{_folder(chain)}/{name}")
-        notes.publish(publisher, _folder(chain), _NOTE, owner=publisher.name)
-        stack.callback(publisher.discard, f"{_folder(chain)}/{_NOTE}")  # we may go on, in another place
+        publisher = stack.enter_context(Publisher(place.files, place.drafts, Settings().lost_after))
+        for name in set(place.files.names(_folder(place)) or ()) - {os.path.basename(path)}:
+            publisher.discard(f"{_folder(place)}/{name}")
+        notes.publish(publisher, _folder(place), _NOTE, owner=publisher.name)
+        stack.callback(publisher.discard, f"{_folder(place)}/{_NOTE}")  # we may go on, in another place
         yield
 
 
-def stop(chain: Chain) -> int | None:
+def stop(place: Chain | Folder) -> int | None:
     """Stop this host's `serve` and return its pid. A run that it started goes on."""
-    owner = _server(chain)
+    owner = _server(place)
     if not owner:
         return None
     try:
@@ -68,13 +69,13 @@ def stop(chain: Chain) -> int | None:
     return owner.pid
 
 
-def _server(chain: Chain) -> Owner | None:
-    for name in chain.files.listing(_folder(chain)):
-        owner = notes.owner_in(notes.read(chain.files, _folder(chain), name))
-        if owner and owner.is_here and not Liveness().is_dead(owner, chain.files, chain.drafts):
+def _server(place: Chain | Folder) -> Owner | None:
+    for name in place.files.listing(_folder(place)):
+        owner = notes.owner_in(notes.read(place.files, _folder(place), name))
+        if owner and owner.is_here and not Liveness().is_dead(owner, place.files, place.drafts):
             return owner
     return None
 
 
-def _folder(chain: Chain) -> str:
-    return f"{chain.serve_locks}/{safe_name(host_name())}"
+def _folder(place: Chain | Folder) -> str:
+    return f"{place.serve_locks}/{safe_name(host_name())}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from vsls.errors import UsageError, VslsError
+from vsls.errors import VslsError
 from vsls.sharedfs.access import Access
 from vsls.sharedfs.files import Files
 from vsls.sharedfs.liveness import Liveness
@@ -37,17 +37,6 @@ class Chain:
         self.serve_locks = f"{state}/serve"
         self.serve_log = f"{state}/serve.log"
 
-    @classmethod
-    def find(cls, directory: str | None) -> Chain:
-        # As after `cd`. A run then stays where it began, even if a link on the way is switched.
-        start = root = os.path.realpath(directory or ".")
-        while not directory and root != "/" and not _is_chain(root):
-            root = os.path.dirname(root)
-        if not _is_chain(root):
-            where = f"in {start}" if directory else f"in or above {start}"
-            raise UsageError(f"there is no jobs/ folder {where}; `vsls init` makes a chain")
-        return cls(root)
-
     def make_folders(self) -> None:
         if self.access and os.geteuid() not in (0, self.access.owner):
             self._refuse_unless_shared(self.access)
@@ -70,11 +59,6 @@ class Chain:
 
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.root, run_id)
-
-
-def _is_chain(root: str) -> bool:
-    # A run can be watched and cancelled while jobs/ is being replaced.
-    return os.path.isdir(f"{root}/jobs") or os.path.isdir(f"{root}/.vsls")
 
 
 class RunFolder:

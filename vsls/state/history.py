@@ -7,8 +7,7 @@ of the master lock writes. The run in status/ is the truth about itself and over
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
 
 from vsls.model import Entry
 from vsls.sharedfs.generations import generation_of
@@ -105,10 +104,19 @@ class History:
         return _latest(candidates)
 
     def last_night(self) -> Entry | None:
-        """The latest run of the newest window among recent whole runs, unless that is the current run."""
-        whole = (entry for entry in islice(self._timely_runs(float("inf")), PAGE) if entry.whole)
-        newest = max(whole, key=lambda entry: epoch_of(entry.window_end) or 0, default=None)
+        """The latest run of the newest window among the whole runs, unless that is the current run."""
+        newest = self.newest(lambda entry: entry.whole)
         return newest if newest != self._current_entry else None
+
+    def newest(self, counts: Callable[[Entry], bool]) -> Entry | None:
+        """The latest run of the newest window, among those that count."""
+        found, end = None, 0.0
+        for entry in self._timely_runs(float("inf")):
+            if (epoch_of(entry.time) or 0) <= end:  # neither it nor an older one can be for a later window
+                break
+            if counts(entry) and (epoch_of(entry.window_end) or 0) > end:
+                found, end = entry, epoch_of(entry.window_end) or 0
+        return found
 
     def _is_good_doubtful(self) -> bool:
         began = epoch_of(self._current_entry.time) if self._current_entry else None

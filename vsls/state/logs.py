@@ -5,27 +5,70 @@ from __future__ import annotations
 import codecs
 import os
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
 
+from vsls.plan.marks import MASTER
 from vsls.text import printable, shorten
 
 _TAIL_BYTES = 256 * 1024
 LONGEST_LINE = 300
+_MOST_PRINTED, _PRINTED_BYTES = 30, 60_000
 
 
-def last_lines(path: str, count: int, after: int = 0) -> list[str]:
-    """Short, printable lines; none if the log can't be read. The first `after` bytes don't count."""
+def tail_of(path: str, after: int = 0) -> bytes:
+    """Empty if the log can't be read. The first `after` bytes don't count."""
     try:
         with open(path, "rb") as log:
             log.seek(max(os.fstat(log.fileno()).st_size - _TAIL_BYTES, after))
-            tail = log.read(_TAIL_BYTES)
+            return log.read(_TAIL_BYTES)
     except OSError:
-        return []
-    lines = []
-    for raw in tail.rstrip().split(b"\n")[-count:] if count and tail.strip() else ():
-        # Of a progress bar only its last state, and no colours.
-        text = re.sub(rb"\x1b\[[0-9;]*[mK]", b"", raw.rstrip(b"\r").rpartition(b"\r")[2][: LONGEST_LINE * 8])
-        lines.append(shorten(printable(text.decode(errors="replace").expandtabs()), LONGEST_LINE))
-    return lines
+        return b""
+
+
+def last_lines(path: str, count: int, after: int = 0) -> list[str]:
+    """Short and printable."""
+    tail = tail_of(path, after)
+    lines = tail.rstrip().split(b"\n")[-count:] if count and tail.strip() else ()
+    return [shorten(_readable(line, LONGEST_LINE * 8), LONGEST_LINE) for line in lines]
+
+
+class Printed(NamedTuple):
+    texts: dict[str, str]  # by job
+    jobs: int  # that have printed anything
+
+
+def printed(folder: str, between: Callable[[], object]) -> Printed:
+    """What the jobs of a run have printed: of a long log its beginning and end, and of many logs the first."""
+    logs = []
+    for name in sorted(os.listdir(folder)):
+        between()
+        with suppress(OSError):
+            if name.endswith(".log") and name != f"{MASTER}.log" and (size := os.stat(f"{folder}/{name}").st_size):
+                logs.append((name, size))
+    texts, shown = {}, logs[:_MOST_PRINTED]
+    for name, size in shown:
+        with suppress(OSError):
+            text = _both_ends(f"{folder}/{name}", size, _PRINTED_BYTES // len(shown))
+            if not all(line.startswith("vsls: ") for line in text.split("\n")):
+                texts[name.removesuffix(".log")] = text
+    return Printed(texts, len(texts) + len(logs) - len(shown))
+
+
+def _both_ends(path: str, size: int, most: int) -> str:
+    with open(path, "rb") as log:
+        data = log.read(most if size <= most else most // 2)
+        if size > most:
+            log.seek(size - most // 2)
+            data += f"\n[... {size - most:,} bytes left out ...]\n".encode() + log.read(most // 2)
+    return "\n".join(map(_readable, data.removesuffix(b"\n").split(b"\n")))
+
+
+def _readable(line: bytes, most: int | None = None) -> str:
+    """Of a progress bar only its last state, and no colours."""
+    text = re.sub(rb"\x1b\[[0-9;]*[mK]", b"", line.rstrip(b"\r").rpartition(b"\r")[2][:most])
+    return printable(text.decode(errors="replace").expandtabs())
 
 
 class LogReader:

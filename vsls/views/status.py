@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from vsls.model import Entry, JobReport, verdict
+from vsls.model import Entry, JobReport, Unsent, verdict
 from vsls.plan.marks import END, HOLD, MASTER, marker_name
 from vsls.plan.plan import Plan
 from vsls.plan.reasons import public_state
@@ -137,13 +137,13 @@ def held_names(holds: Collection[str]) -> str:
     return printable(some_of(["the whole chain" if name == MASTER else name for name in sorted(holds)], 10))
 
 
-def outlook(next_time: str, holds: Collection[str], broken: bool, unsent: Sequence[Mapping[str, str]]) -> list[str]:
+def outlook(next_time: str, holds: Collection[str], broken: bool, unsent: Sequence[Unsent]) -> list[str]:
     lines = [f"next run: {next_time}"] if next_time else []
     if holds:
         lines.append(f"held until `vsls release`: {held_names(holds)}")
     if broken:
         lines.append("the last tick could start no run; `vsls check` says why")
-    lines += ["{state}, for notify.{notifier}: {subject} ({reason})".format(**message) for message in unsent]
+    lines += [f"{one.state}, for notify.{one.notifier}: {one.subject} ({one.reason})" for one in unsent]
     return list(map(printable, lines))
 
 

@@ -8,9 +8,9 @@ from vsls.text import printable, show_duration
 
 _RED, _GREEN, _YELLOW, _CYAN, _DIM = "1;31", "32", "33", "36", "2"
 _COLOURS = {
-    **dict.fromkeys(("failed", "lost", "timeout", "interrupted"), _RED),
+    **dict.fromkeys(("failed", "lost", "timeout", "interrupted", "broken", "overdue", "unknown"), _RED),
     **dict.fromkeys(("done", "ok"), _GREEN),
-    **dict.fromkeys(("blocked", "held", "cancelled", "missed", "partial"), _YELLOW),
+    **dict.fromkeys(("blocked", "held", "cancelled", "missed", "partial", "late", "unsent"), _YELLOW),
     **dict.fromkeys(("running", "queued"), _CYAN),
     "skipped": _DIM,
 }
