@@ -23,6 +23,7 @@ def script_of(page):
     script, blocks = ["set -ex"], re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", (ROOT / page).read_text())
     for at, (language, block) in enumerate(blocks):
         if language == "toml":
+            block = block.replace('host = "node*"', 'host = "*"')
             script += [f"cat >{block.split()[1]} <<'END'\n{block}END", "vsls graph"]
             following = takewhile(lambda other: other[0] != "toml", blocks[at + 1 :])
             if block.split()[1] == "jobs/chain.toml" and not any(_RUNS_IT.search(text) for _, text in following):

@@ -58,7 +58,8 @@ def test_a_random_operator_breaks_no_promise(chain, tmp_path, seed):
 def test_a_slurm_job_takes_no_slot_and_gets_its_variables_and_log(make_chain, folder):
     chain = make_chain(folder)
     chain.define(
-        """[master] | slots = 1 | [local] | GATE | [b] | each = "1..2" | slurm = true | run = 'echo $VSLS_ITEM'
+        """[master] | slots = 1 | [local] | GATE | [b] | each = ["7", "x"] | slurm = true
+        run = 'echo $VSLS_ITEM ${SLURM_ARRAY_TASK_ID:-}'
         [a] | slurm = ["-t 5"] | run = 'echo "$P $SLURM_JOB_ID"; exit 3'"""
     )
     master = chain.spawn("start", "P=$(x) y")
@@ -67,7 +68,7 @@ def test_a_slurm_job_takes_no_slot_and_gets_its_variables_and_log(make_chain, fo
     master.ends(1)
     assert chain.log("a") == f"$(x) y {chain.marker('a_start')['slurm']}\n"
     assert chain.marker("a_fail")["exit"] == "3"
-    assert [chain.log("b.1"), chain.log("b.2")] == ["1\n", "2\n"]
+    assert [chain.log("b.7"), chain.log("b.x")] == ["7 7\n", "x\n"]
 
 
 @pytest.mark.parametrize("master_lives", [True, False])

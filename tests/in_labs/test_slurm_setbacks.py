@@ -94,11 +94,15 @@ def test_a_restart_of_the_controller_costs_no_job(chain, configure):
 
 def test_a_drained_partition_is_waited_for_and_stops_no_other(chain, configure):
     configure("PartitionName=other Nodes=lab State=DRAIN")
-    master = chain.define('[a] | NOTE | slurm = "-p other" | [b] | NOTE | slurm = true').spawn("start")
+    chain.define("""[master] | slurm_queue = 4 | [a] | NOTE | each = "1..9" | slurm = ["-v", "-p other"] | parallel = 8
+        [b] | NOTE | slurm = true""")
+    master = chain.spawn("start")
     chain.shows("b_end")
-    says(chain, "a", "partition not available")
+    says(chain, "a.4", "take it: sbatch: error: Batch job submission failed: Required partition not available")
+    assert len(list(chain.root.glob("runs/2*/.live/submitted/u*"))) <= 4
     slurm("scontrol", "update", "PartitionName=other", "State=UP")
     master.ends()
+    assert len(chain.begun()) == 10
 
 
 @pytest.mark.parametrize("when", ["runs", "is pending", "comes late", "never comes"])
@@ -233,13 +237,14 @@ def test_the_jobs_of_a_node_that_goes_down_are_lost_and_run_again_only_if_they_m
 
 @pytest.mark.parametrize("how", ["cancel", "kill", "new master"])
 def test_the_pause_between_attempts_holds_no_allocation(chain, how):
-    chain.define("[a] | NOTE | slurm = true | retries = 2 | retry_delay = 600").write("fail/a")
+    chain.define("[a] | NOTE | slurm = true | retries = 2 | retry_delay = 600" + ' | when = "always"' * (how == "kill"))
+    chain.write("fail/a")
     master = chain.spawn("start")
     says(chain, "a", "between attempts")
     queue_empties()
     if how == "new master":
         kill(master.pid)
-        assert chain.states() == {"a": "queued"}
+        assert chain.states() == {"a": "waiting"}
         chain.define("[a] | NOTE | slurm = true | retries = 2").run("resume", code=1)
         assert chain.marker("a_fail")["attempts"] == "3"
     else:
@@ -276,3 +281,60 @@ def test_a_master_that_is_killed_during_a_submission_leaves_each_job_to_run_once
     chain.is_quiet()
     queue_empties()
     assert sorted(chain.begun()) == ["1/1", "2/1", "2/2", "3/1"]
+
+
+@pytest.mark.parametrize("how", ["renamed", "hidden"])
+def test_a_job_that_squeue_does_not_show_as_ours_is_not_taken_for_gone(chain, how):
+    shadow(chain, "squeue", "echo >>asked; " + ('$real "$@"' if how == "renamed" else "true"))
+    chain.define("""[master.defaults] | GATE | slurm = true | rerun_lost = true
+        only_if = 'scontrol update JobId=$SLURM_JOB_ID JobName=mine'
+        [a] | slurm = "-w lab" | [b] | slurm = "-w lab2\"""")
+    master = chain.spawn("start")
+    chain.began("a", "b")
+    asked = len(chain.lines("asked"))
+    until(lambda: len(chain.lines("asked")) >= asked + 2)
+    chain.open()
+    master.ends()
+    assert sorted(chain.begun()) == ["a", "b"]
+
+
+def test_a_job_that_slurm_has_forgotten_is_lost_once_its_wrapper_is_silent(chain, configure):
+    master = chain.define('[master] | lost_after = 2 | [a] | GATE | slurm = "-w lab2"').spawn("start")
+    chain.began("a")
+    configure()
+    master.ends(1)
+    assert chain.states() == {"a": "lost"} and "no longer knows" in chain.reason("a")
+
+
+def test_a_node_whose_prolog_fails_costs_no_attempt(chain, configure):
+    chain.write("prolog", f"#!/bin/sh\n! mkdir {chain.root}/once\n")
+    (chain / "prolog").chmod(0o755)
+    configure(f"Prolog={chain.root}/prolog")
+    chain.define("[a] | NOTE | slurm = true").run("start")
+    assert chain.begun() == ["a"] and "attempts" not in chain.marker("a_end")
+
+
+def test_a_cancel_before_the_next_attempt_leaves_the_job_failed(chain):
+    chain.define("""[a] | run = 'echo begin a >>ledger; touch status/a_hold; false' | slurm = true | retries = 1""")
+    master = chain.spawn("start")
+    says(chain, "a", "held")
+    chain.run("cancel")
+    master.ends(3)
+    assert chain.states() == {"a": "failed"} and chain.begun() == ["a"]
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_script_that_ends_by_itself_because_slurm_has_killed_its_command_is_neither_done_nor_retried(chain, code):
+    chain.write("a.sh", f'sh -c "echo \\$\\$ >pid; exec sleep 1000"\necho begin a >>ledger\nexit {code}\n')
+    master = chain.define('[a] | step = "a.sh" | slurm = "-w lab" | retries = 1 | [b] | NOTE | after = "a"').spawn(
+        "start"
+    )
+    (command,), (job,) = until(lambda: chain.lines("pid")), queue()
+    # Slurm's own order is left to chance, so its first two moves are made here.
+    with open(chain / "runs/latest/a.log", "a") as log:
+        print(f"slurmstepd: error: *** JOB {job} ON lab CANCELLED AT 2030-01-01T00:00:00 ***", file=log)
+    kill(command)
+    chain.began("a")
+    slurm("scancel", job)
+    master.ends(1)
+    assert "CANCELLED" in chain.reason("a") and chain.begun() == ["a"]

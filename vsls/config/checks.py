@@ -9,7 +9,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from vsls.config.commands import find_program, step_command
-from vsls.config.environment import OF_ITEM, Environment, check_size, unless_unset, what_items_have
+from vsls.config.environment import OF_ITEM, Environment, check_size, inherited, unless_unset, what_items_have
 from vsls.config.slurm import demands_of
 from vsls.config.sources import Faults
 from vsls.config.variables import expand, names_in
@@ -107,7 +107,7 @@ class Checks:
         known = [option for option in spec.slurm or () if not is_unknown(option)]
         step = "" if spec.step in spec.made_later or is_unknown(spec.step) else spec.step
         demands_of(job._replace(spec=spec._replace(slurm=known, step=step)), self._environment, variables)
-        if not find_program("sbatch", variables):
+        if not find_program("sbatch", inherited(), also="" if "PATH" in inherited() else os.defpath):
             raise ValueError("slurm is set, but there is no sbatch on the PATH; `vsls start --local` does without")
 
     def _may_be_made(self, job: Job, variables: dict[str, str]) -> bool:

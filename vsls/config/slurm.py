@@ -31,9 +31,15 @@ _LETTERS = _FLAG_LETTERS | _by_letter(
 # These never take the next word for their value.
 _FLAGS = {*_FLAG_LETTERS.values(), "contiguous", "exclusive", "get-user-env", "nice", "no-requeue", "propagate"}
 _FLAGS |= {"ignore-pbs", "parsable", "reboot", "spread-job", "use-min-nodes"}
-_REFUSED = ("array", "wait", "wrap", "job-name", "test-only", "requeue", "clusters", "help", "usage", "version")
+_OURS_TO_DO = "vsls submits and follows each job itself"
+_REFUSED = {
+    "array": 'write each = "1..10" instead, and the step finds its number in $VSLS_ITEM',
+    "requeue": "write retries = 2 instead",
+    "input": 'write run = "COMMAND <FILE" instead',
+    "job-name": "vsls names it after the job",
+    **dict.fromkeys(("wait", "wrap", "test-only", "clusters", "help", "usage", "version"), _OURS_TO_DO),
+}
 _REFUSED_VARIABLES = ("SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS")
-_WHY_REFUSED = "can't be used, as vsls submits and follows each job itself"
 _OURS = {"job-name", "output", "error", "open-mode", "no-requeue", "parsable", "quiet"}
 # sbatch refuses two of a group together.
 _EXCLUSIVE = (
@@ -64,7 +70,7 @@ class Demands(NamedTuple):
 def demands_of(job: Job, environment: Environment, variables: Mapping[str, str]) -> Demands:
     """Raises ValueError for an option that vsls can't work with."""
     for name in filter(inherited().get, _REFUSED_VARIABLES):
-        raise ValueError(f"the variable {name} {_WHY_REFUSED}; unset it")
+        raise ValueError(f"the variable {name} can't be used: {_OURS_TO_DO}; unset it")
     expanded = (_expanded(option, variables) for option in options_in(tuple(job.spec.slurm or ())))
     options = [option for text in expanded if text for option in _as_options(options_in((text,)))]
     directives = _not_replaced(_directives_of(job, environment, variables), options)
@@ -79,6 +85,9 @@ def options_in(texts: tuple[str, ...]) -> list[str]:
         flag, _, value = text.strip().partition(" ")
         words += [flag, value.strip()] if value and re.fullmatch(r"-[\w-]+", flag) else [text.lstrip()]
     options = _paired(words)
+    for option in options:
+        if re.fullmatch(r"--(?!comment)[\w-]+=[^\s$]+ +--[a-z].*", option):
+            raise ValueError(f'{quoted(option)} is taken as one option; write a list, as in ["--time=5", "--mem=1G"]')
     _as_options(option for option in options if not option.startswith("$"))
     return options
 
@@ -132,8 +141,11 @@ def _as_options(words: Iterable[str]) -> list[str]:
     for option in options:
         if not option.startswith("-") or not option.strip("-"):
             raise ValueError(f'expected sbatch options such as "--time=10", not {quoted(option)}')
-        if option.startswith("--") and any(name.startswith(option[2:].partition("=")[0]) for name in _REFUSED):
-            raise ValueError(f"{quoted(option)} {_WHY_REFUSED}")
+        for name, why in _REFUSED.items():
+            if option.startswith("--") and name.startswith(option[2:].partition("=")[0]):
+                raise ValueError(f"{quoted(option)} can't be used: {why}")
+        if _name_of(option) == "dependency" and "singleton" in option:
+            raise ValueError(f"{quoted(option)} can't be used: no two submissions share a name; write a lock")
     return options
 
 

@@ -21,6 +21,7 @@ from vsls.state import markers, reserve, run_folders, runs, snapshots
 from vsls.state.chain import Chain
 from vsls.state.requests import Requests
 from vsls.state.runs import RunState
+from vsls.state.slurm_queue import attempt_of
 
 _BRIEFLY = Settings().lost_after
 
@@ -36,6 +37,9 @@ def cancel(chain: Chain, kill: bool = False) -> dict[str, str] | None:
         return None
     with chain.liveness(acts=False) as liveness:
         live = runs.live_jobs(chain, state, liveness)
+    claims = {job: markers.claim_of(chain, job) for job in state.running_jobs() if job not in live}
+    # On Slurm, a job has no wrapper between two attempts.
+    live.update({job: by for job, by in claims.items() if "reason" in attempt_of(chain, state.run.id, by)})
     spared = _kill_live(chain, state, live, before.running_jobs()) if kill and live else set()
     remarks = {}
     for job, marks in marks_of(state.markers).items():

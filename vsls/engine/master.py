@@ -37,6 +37,8 @@ class Master:
             if state in (State.TO_SKIP, State.TO_FAIL):
                 outcome = State.SKIPPED if state == State.TO_SKIP else State.FAILED
                 self._live.settle(plan.jobs[at].name, outcome, Reasons(plan).of(at))
+            elif state == State.STOPPED and plan.cancelled and plan.jobs[at].name in plan.definitions.attempts:
+                self._live.settle(plan.jobs[at].name, State.FAILED, "the run was cancelled before its next attempt")
             elif state in FAILURES:
                 self._alerts.soon()
 

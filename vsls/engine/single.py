@@ -93,7 +93,7 @@ class _Single:
                     notes.publish(publisher, self._chain.status, marker_name(self._name, FAIL), reason=reply.reason)
                 return Reply(self._name, State.FAILED, reply.reason)
             self._signals.wait(0.4 if self._chain.files.shared else 0.1)
-        raise VslsError(f"{self._name}: stopped by a signal")
+        raise (Cancelled if self._submission else VslsError)(f"{self._name}: stopped by a signal")
 
     def look(self) -> Plan:
         self._tracker.look_soon()

@@ -40,6 +40,7 @@ class RunReader:
         self.run = self.state.run
         self.master = (runs.master_lock(chain).holder(liveness) if self.result == "running" else None) or {}
         self._needs: dict[str, str] = {}
+        self._failed_attempts: dict[str, str] = {}  # on Slurm, with no master to make the next
 
     @cached_property
     def plan(self) -> Plan:
@@ -52,13 +53,15 @@ class RunReader:
             for job in () if self.master else dead:
                 claim = self.marker(marker_name(job, START))
                 is_left = runs.attempts_at_shutdown(self.chain, self.run.id, claim) is not None
-                (stopped if is_left or "reason" in attempt_of(self.chain, self.run.id, claim) else vanished).add(job)
+                if failure := attempt_of(self.chain, self.run.id, claim).get("reason"):
+                    self._failed_attempts[job] = failure
+                (stopped if is_left or failure else vanished).add(job)
         if pending or vanished:
             # Markers are read after requests and after owners, or a job that just moved on would be misjudged.
             again = runs.current(self.chain)
             self.state = again if again and again.run.id == self.run.id else self.state
         names = {*self.state.markers, *(marker_name(job, LOST) for job in vanished)}
-        names -= {marker_name(job, START) for job in stopped}
+        names -= {marker_name(job, kind) for job in stopped for kind in (START, QUEUED)}
         if self.state.result not in ("", "cancelled", "timeout"):
             names.discard(MASTER_END)
         definitions = runs.definitions_of(self.chain, self.state)
@@ -97,11 +100,14 @@ class RunReader:
     def _report_of(self, at: int) -> JobReport:
         job, state = self.plan.jobs[at], self.plan.states[at]
         report = JobReport(job.name, public_state(state), self._reasons.of(at), job.table, job.item)
+        if failure := self._failed_attempts.get(job.name):
+            return report._replace(reason=f"an attempt failed ({failure}); the next needs a master")
         if state == State.READY:
             return report._replace(reason=self._why_not_started(job))
         if state == State.QUEUED:
             slurm_id, reason = self._places.get(job.name, ("", ""))
-            return report._replace(reason=reason or "in Slurm's queue", slurm=slurm_id)
+            age = ", as its master last saw" * (self.result != "running")
+            return report._replace(reason=(reason or "in Slurm's queue") + age, slurm=slurm_id)
         if state == State.RUNNING:
             claim = self.marker(marker_name(job.name, START))
             host, began = claim.get("host", ""), claim.get("time", "")

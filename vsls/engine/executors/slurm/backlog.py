@@ -18,7 +18,8 @@ class Ticket:
         """There are no `demands` for one that is adopted from an earlier master."""
         self.job, self.token, self.demands = job, token, demands
         self.id = self.reason = ""
-        self.is_accepted = False  # as far as this master knows
+        self.accepted_at = 0.0  # if it was from this master
+        self.was_seen = False  # in the queue
 
 
 class Ceiling:
@@ -50,17 +51,23 @@ class Lane:
         self.waiting: dict[Demands, dict[Ticket, None]] = {}
         self.ceiling = Ceiling()
         self.inside = self.pending = 0  # by the last squeue; the first also counts what was accepted since
+        self.size = 0  # of `waiting`
         self.refusal = ""
+        self.is_shut = False  # then one job is enough to find out when it opens
         self._pause = self._paused_until = self._last_accepted = 0.0
 
     def accepted(self, count: int) -> None:
         self.inside += count
         self.ceiling.accepted(self.inside)
-        self._pause, self._last_accepted = 0, time.monotonic()
+        self._pause, self._last_accepted, self.is_shut = 0, time.monotonic(), False
 
-    def pause(self) -> None:
-        self._pause = min(self._pause * 2 or 1, _LONGEST_PAUSE)
-        self._paused_until = time.monotonic() + self._pause
+    def refused(self, why: str, count: int, is_limit: bool) -> None:
+        self.refusal, self.is_shut = why, not is_limit or count == 1
+        if is_limit:
+            self.ceiling.refused(self.inside, count)
+        if self.is_shut:
+            self._pause = min(self._pause * 2 or 1, _LONGEST_PAUSE)
+            self._paused_until = time.monotonic() + self._pause
 
     def batch(self, room: int, most: int, has_more: bool) -> tuple[Demands, int] | None:
         """Until a quarter of the room is free it waits for more, unless the cluster would go idle."""
@@ -71,16 +78,28 @@ class Lane:
         demands, tickets = next(iter(self.waiting.items()))
         is_last = not has_more and len(tickets) <= room
         is_worth_a_call = is_last or room >= most / 4 or not self.pending or now > self._last_accepted + _LONG
-        return (demands, room) if is_worth_a_call else None
+        return (demands, 1 if self.is_shut else room) if is_worth_a_call else None
 
 
 class Backlog:
     def __init__(self) -> None:
         self.lanes: dict[tuple[str, ...], Lane] = defaultdict(Lane)
         self.adopted = self.lanes[()]  # it only counts them
-        self.size = 0
         self.doubted_at = 0.0  # nothing is offered until a squeue that began later has answered
         self._lane_of: dict[Ticket, Lane] = {}
+
+    def __contains__(self, ticket: Ticket) -> bool:
+        return ticket in self._lane_of
+
+    def __len__(self) -> int:
+        return len(self._lane_of)
+
+    @property
+    def refused(self) -> int:
+        return sum(lane.size for lane in self.lanes.values() if lane.refusal)
+
+    def lane_for(self, demands: Demands) -> Lane:
+        return self.lanes[tuple(map(demands.value, ("partition", "qos", "account")))]
 
     @property
     def inside(self) -> int:
@@ -92,14 +111,14 @@ class Backlog:
 
     def add(self, ticket: Ticket) -> None:
         assert ticket.demands
-        lane = self._lane_of[ticket] = self.lanes[tuple(map(ticket.demands.value, ("partition", "qos", "account")))]
+        lane = self._lane_of[ticket] = self.lane_for(ticket.demands)
         lane.waiting.setdefault(ticket.demands, {})[ticket] = None
-        self.size += 1
+        lane.size += 1
 
     def remove(self, ticket: Ticket) -> None:
         if ticket.demands and (lane := self._lane_of.pop(ticket, None)):
             del lane.waiting[ticket.demands][ticket]
-            self.size -= 1
+            lane.size -= 1
             if not lane.waiting[ticket.demands]:
                 del lane.waiting[ticket.demands]
             if not lane.waiting:
@@ -108,7 +127,7 @@ class Backlog:
     def next_batch(self, most: int, has_more: bool) -> tuple[Lane, Demands, list[Ticket]] | None:
         """`most` is `slurm_queue`, and `has_more` says that it keeps other ready jobs waiting."""
         room = most - self.inside
-        for lane in self.lanes.values() if self.size and not self.doubted_at else ():
+        for lane in self.lanes.values() if self._lane_of and not self.doubted_at else ():
             if batch := lane.batch(room, most, has_more):
                 demands, count = batch
                 return lane, demands, list(islice(lane.waiting[demands], min(count, 1000)))

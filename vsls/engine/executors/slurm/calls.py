@@ -15,9 +15,8 @@ from subprocess import PIPE, Popen
 from typing import NamedTuple, TypeVar
 
 from vsls.config.environment import inherited
-from vsls.engine.patience import NO_PROCESS
 from vsls.host.allocation import as_outside
-from vsls.text import printable, shorten
+from vsls.text import printable
 
 T = TypeVar("T")
 Work = Generator[Sequence[int], None, T]
@@ -73,7 +72,11 @@ def call(command: Sequence[str], stdin: str = os.devnull, cwd: str = "/", gives_
                 command, stdin=given, stdout=PIPE, stderr=PIPE, env=variables, cwd=cwd, start_new_session=True
             )
         except OSError as error:
-            return Answer(None if error.errno in NO_PROCESS else 127, "", f"{command[0]}: {error.strerror}")
+            return Answer(
+                127 if isinstance(error, (FileNotFoundError, PermissionError)) else None,
+                "",
+                f"{command[0]}: {error.strerror}",
+            )
     assert process.stdout and process.stderr
     output, errors, deadline = bytearray(), bytearray(), time.monotonic() + _PATIENCE
     pipes = {process.stdout.fileno(): output, process.stderr.fileno(): errors}
@@ -89,9 +92,15 @@ def call(command: Sequence[str], stdin: str = os.devnull, cwd: str = "/", gives_
             if process.poll() is None:
                 with suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)
-    said = "; ".join(filter(None, map(str.strip, errors.decode(errors="replace").splitlines())))
-    said = printable(said) or f"{command[0]}: " + (f"exit {code}" if code else "no answer")
-    return Answer(None if code is None or code < 0 else code, output.decode(errors="replace"), shorten(said, 900))
+    said = _complaint_in(errors.decode(errors="replace")) or f"{command[0]}: {f'exit {code}' if code else 'no answer'}"
+    return Answer(None if code is None or code < 0 else code, output.decode(errors="replace"), said)
+
+
+def _complaint_in(text: str) -> str:
+    """A site's banner, or what --verbose prints, comes before it."""
+    lines = list(filter(None, map(str.strip, text.splitlines())))
+    first = next((at for at, line in enumerate(lines) if ": error: " in line), 0)
+    return printable("; ".join(lines[first:]))[-900:]
 
 
 def _read_into(heard: bytearray, fd: int) -> bool:

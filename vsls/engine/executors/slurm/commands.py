@@ -10,13 +10,16 @@ from typing import NamedTuple
 from vsls.engine.executors.slurm.calls import Answer, Work, call
 from vsls.errors import VslsError
 
-LIMITED, PASSING, LASTING = "limited", "passing", "lasting"
+LIMITED, BUSY, UNCLEAR, LASTING = "limited", "busy", "unclear", "lasting"  # why sbatch has failed
 _LIMIT = r"Submit\w*Job|temporarily (unavailable|disabled)|retrying|Unable to create job record|MaxJobCount"
 _POLICY, _NAMED_POLICY = "violates accounting/QOS policy", r"\b(QOS|Assoc|Max)[A-Z]\w+"
-_PASSING = (
-    r"(?i)Unable to contact|standby mode|rate limit|partition not available|nodes are busy|ports are in use"
-    r"|submissions disabled|munge|timed out|Zero Bytes|(send|receive|shutdown|connect\w*) failure|connection re"
-    r"|Unexpected (message|missing socket)|Insane message|Header lengths|authentication|try again"
+_BUSY = (
+    r"(?i)standby mode|rate limit|partition not available|nodes are busy|ports are in use"
+    r"|submissions disabled|try again"
+)
+_UNCLEAR = (
+    r"(?i)Unable to contact|munge|timed out|Zero Bytes|(send|receive|shutdown|connect\w*) failure|connection re"
+    r"|Unexpected (message|missing socket)|Insane message|Header lengths|authentication"
 )
 _OVER = {
     "COMPLETED",
@@ -30,7 +33,7 @@ _OVER = {
     "BOOT_FAIL",
 }
 _UNSTARTED = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
-_ROW = r"(?m)^ *(\d+(?:_(\d+))?)\|([A-Z_]+)\|(?:[^|\n]*:)?vsls-([\w-]+)\|(.*)$"
+_ROW = r"(?m)^ *(\d+(?:_(\d+))?)\|([A-Z_]+)\|(?:(?:[^|\n]*:)?vsls-([\w-]+)|[^|\n]*)\|?(.*)$"
 _LARGEST_ARRAY = 1000
 
 
@@ -38,7 +41,7 @@ class Row(NamedTuple):
     """One line of squeue: a job, or a task of an array."""
 
     id: str
-    script: str
+    script: str  # empty if its name is none of ours
     task: int
     state: str
     reason: str
@@ -52,7 +55,8 @@ class Row(NamedTuple):
         return self.state in _UNSTARTED
 
     def explain(self) -> str:
-        return f"Slurm job {self.id}: {self.state}" + ("" if self.reason in ("", "None") else f" ({self.reason})")
+        is_telling = self.reason not in ("", "None") and self.state != "CANCELLED"  # else it is why it once waited
+        return f"Slurm job {self.id}: {self.state}" + f" ({self.reason})" * is_telling
 
 
 def submit(path: str, name: str, tasks: int, options: Sequence[str], root: str) -> Work[Answer]:
@@ -74,11 +78,13 @@ def kind_of_refusal(answer: Answer) -> str:
     # Not every controller names the policy, and then it may be a submit limit.
     if re.search(_LIMIT, answer.errors) or (_POLICY in answer.errors and not re.search(_NAMED_POLICY, answer.errors)):
         return LIMITED
-    return PASSING if answer.code is None or re.search(_PASSING, answer.errors) else LASTING
+    if answer.code is None or re.search(_UNCLEAR, answer.errors):
+        return UNCLEAR
+    return BUSY if re.search(_BUSY, answer.errors) else LASTING
 
 
 def queue(users: Iterable[str]) -> Work[list[Row]]:
-    """The jobs of any vsls, with those that have lately ended. Raises if Slurm does not say."""
+    """All jobs of these users, with those that have lately ended. Raises if Slurm does not say."""
     shown = ["--noheader", "--all", "--array", "--states=all", "--format=%i|%T|%j|%r"]
     answer = yield from call(["squeue", *shown, f"--user={','.join(sorted(users))}"])
     if answer.code != 0:

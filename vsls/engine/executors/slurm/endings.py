@@ -26,25 +26,32 @@ _IN_THE_LOG = {
     "TIMEOUT": r"\*\*\* JOB .* DUE TO TIME LIMIT",
     "PREEMPTED": r"\*\*\* JOB .* DUE TO PREEMPTION",
 }
-_NOT_ITS_FAULT = ("PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
-_MOST_FALSE_STARTS = 10
+_BAD_NODE, _BAD_PROLOG = ("FAILED", "NODE_FAIL", "BOOT_FAIL"), r"(?i)error.*prolog"
+_MOST_FALSE_STARTS = 3
+_LAG = 120  # seconds for which a site's squeue may answer from a cache
 
 
 class Endings:
     def __init__(self, live: LiveRun) -> None:
         self._live = live
         self._deaths: dict[str, tuple[float, Job, Death]] = {}  # each with the end of its retry delay
+        self._unlisted: dict[str, tuple[Job, notes.Note]] = {}
         self._false_starts: Counter[str] = Counter()
 
     def add(self, job: Job, claim: notes.Note, row: Row | None) -> None:
-        live = self._live
-        if job.name not in self._deaths:
-            fence_owner(notes.owner_in(claim), live.chain.files, live.folder.drafts)
-            death = self._death_of(job, claim, row)
-            self._deaths[job.name] = time.monotonic() + delay_after(job.spec, death.spent), job, death
+        """Without a `row` that says it is over, its wrapper has to be dead as well: squeue may just not show it."""
+        if row:
+            self._note_death(job, claim, row)
+        else:
+            self._unlisted[job.name] = job, claim
 
     def due(self) -> list[Death]:
         live, deaths = self._live, []
+        for name, (job, claim) in list(self._unlisted.items()):
+            if name not in live.plan.running:
+                del self._unlisted[name]
+            elif live.liveness.is_dead(notes.owner_in(claim), live.chain.files, live.folder.drafts):
+                self._note_death(job, claim, None)
         for end, job, death in self._deaths.values():
             if death.spent and is_surely_killed(job, live.tracker.markers):
                 deaths.append(death._replace(spent=0, reason=KILLED))
@@ -56,16 +63,29 @@ class Endings:
             del self._deaths[death.job]
         return deaths
 
-    def why_unstarted(self, ticket: Ticket, row: Row | None) -> str:
-        """Empty if the job is to be submitted again, which costs it no attempt."""
-        if not ticket.is_accepted:  # an earlier master may have died before sbatch
-            return ""
-        if row and row.state in _NOT_ITS_FAULT and self._false_starts[ticket.job] < _MOST_FALSE_STARTS:
-            self._false_starts[ticket.job] += 1
-            return ""
+    def why_unstarted(self, ticket: Ticket, row: Row | None) -> str | None:
+        """Empty if the job is to be submitted again, which costs it no attempt. None if it is too soon to say."""
+        if row and row.is_unstarted:
+            return None
+        if not ticket.was_seen:  # or an earlier master has died before sbatch
+            return None if ticket.accepted_at and time.monotonic() < ticket.accepted_at + _LAG else ""
         if not row:
             return f"Slurm job {ticket.id} was cancelled or dropped before it started"
-        return f"{row._replace(state=self._state_in_log(ticket.job, 0, row)).explain()} before it started"
+        said = "\n".join(last_lines(self._live.folder.log(ticket.job), 4))
+        state = self._state_in_log(ticket.job, 0, row) if row.state == "FAILED" else row.state
+        is_bad_node = state in _BAD_NODE or bool(re.search(_BAD_PROLOG, said))
+        self._false_starts[ticket.job] += is_bad_node
+        if state == "PREEMPTED" or (is_bad_node and self._false_starts[ticket.job] <= _MOST_FALSE_STARTS):
+            return ""
+        return f"{row._replace(state=state).explain()} before it started"
+
+    def _note_death(self, job: Job, claim: notes.Note, row: Row | None) -> None:
+        live = self._live
+        self._unlisted.pop(job.name, None)
+        if job.name not in self._deaths:
+            fence_owner(notes.owner_in(claim), live.chain.files, live.folder.drafts)
+            death = self._death_of(job, claim, row)
+            self._deaths[job.name] = time.monotonic() + delay_after(job.spec, death.spent), job, death
 
     def _death_of(self, job: Job, claim: notes.Note, row: Row | None) -> Death:
         attempt = attempt_of(self._live.chain, self._live.run.id, claim)

@@ -8,6 +8,7 @@ the marker recalls a job whatever Slurm does. The sender calls sbatch, the watch
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 
 from vsls.engine.admission.queue import Admission
 from vsls.engine.claims import Death
@@ -31,12 +32,13 @@ class SlurmExecutor:
         self._tickets.has_strays = bool(self._scripts.names)
         watcher = Watcher(live, self._tickets, self._scripts, self._endings)
         self._sender = Sender(live, self._tickets, self._scripts, watcher)
+        self._set_aside: dict[str, None] = {}  # ready jobs, in their order
         self._tasks = Task(watcher.work), Task(self._sender.work)
 
     def submit(self) -> None:
         self._issue_tickets()
         if self._tickets.by_job or self._tickets.has_strays or any(task.is_under_way for task in self._tasks):
-            self.descriptors = ()
+            self.descriptors = ()  # a task that raises closes its own
             for task in self._tasks:
                 task.advance()
             self.descriptors = [fd for task in self._tasks for fd in task.descriptors]
@@ -57,11 +59,21 @@ class SlurmExecutor:
         sweep(self._live.chain, self._live.run.id, self._scripts)
 
     def _issue_tickets(self) -> None:
-        live, sender = self._live, self._sender
+        """Jobs that Slurm refuses don't use up the room of those for another partition."""
+        tickets, admission, sender, plan = self._tickets, self.admission, self._sender, self._live.plan
+        if self._set_aside:
+            returning = list(islice(self._set_aside, max(tickets.room, 0)))
+            for name in returning:
+                del self._set_aside[name]
+            admission.ready.extendleft(
+                plan.jobs[plan.position[name]] for name in reversed(returning) if name in plan.position
+            )
         sender.is_filling = False
-        while len(self._tickets.by_job) < live.settings.slurm_queue and (admitted := self.admission.next()):
-            self._tickets.issue(admitted[0])
-            if live.is_look_due():  # so that a cancel is seen in the midst of thousands
+        while tickets.room + tickets.backlog.refused > 0 and (admitted := admission.next()):
+            if not tickets.issue(job := admitted[0]):
+                admission.release(job.name, "")
+                self._set_aside[job.name] = None
+            if self._live.is_look_due():  # so that a cancel is seen in the midst of thousands
                 sender.is_filling = True
                 break
-        sender.has_more = bool(self.admission.ready)
+        sender.has_more = bool(admission.ready or self._set_aside)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
-from vsls.engine.spawner import TERMINATED, Outcome, Spawner
+from vsls.engine.spawner import TERMINATED, Interrupted, Outcome, Spawner
 from vsls.engine.step import Step
 from vsls.engine.wrapper import Wrapper
 from vsls.errors import LeftToMaster
@@ -17,6 +18,7 @@ from vsls.host.processes import signal_step
 from vsls.model import Job
 from vsls.plan.rule import State
 from vsls.sharedfs import notes
+from vsls.state.logs import tail_of
 from vsls.state.slurm_queue import note_attempt
 
 # What `--signal` and `scancel --signal` are used with, besides INT and TERM.
@@ -29,6 +31,8 @@ _PASSED_ON = (
     signal.SIGXCPU,
     signal.SIGURG,
 )
+_ENDED = "Slurm has ended the job"
+_SLOWEST_SIGNAL = 5  # seconds
 
 
 class Submission(NamedTuple):
@@ -58,10 +62,10 @@ class Submission(NamedTuple):
 class NodeWrapper(Wrapper):
     def _claim_details(self, job: Job) -> Mapping[str, object]:
         signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
-        size = 0
+        self._log_at = 0
         with suppress(OSError):
-            size = os.stat(self._folder.log(job.name)).st_size
-        return {"slurm": allocation.job_id(), "log_at": size}
+            self._log_at = os.stat(self._folder.log(job.name)).st_size
+        return {"slurm": allocation.job_id(), "log_at": self._log_at}
 
     def _run_step(self, job: Job, spawner: Spawner, spent: int, claim: bytes, has_log: bool) -> Outcome:
         def tell(**fields: object) -> None:
@@ -70,18 +74,43 @@ class NodeWrapper(Wrapper):
         step = _OneAttempt(job, self._environment, spawner, spent)
         # Should Slurm kill us, this shows that `only_if` has said yes, and which attempt it was.
         step.on_attempt = lambda number: tell(attempts=number) if job.spec.retries else None
+        step.is_being_ended = partial(self._is_being_ended, job)
         outcome = step.run()
-        self.supervisor.finish_log(outcome.reason != TERMINATED)
-        if outcome.reason == TERMINATED:  # Slurm knows better why
+        self.supervisor.finish_log(outcome.reason != _ENDED)
+        if outcome.reason == _ENDED:  # Slurm knows better why
             raise LeftToMaster
         if step.wants_another or (outcome.state == State.FAILED and outcome.exit == 128 + signal.SIGKILL):
             tell(attempts=step.attempts_made, exit=outcome.exit, reason=outcome.reason)
             raise LeftToMaster
         return outcome
 
+    def _is_being_ended(self, job: Job) -> bool:
+        """Slurm signals one process after another, so a script can lose a command, go on and exit 0 before our turn.
+
+        But it has written to the log before the first. It writes the same for a TERM that only warns, and spares us.
+        """
+        words = f"*** JOB {os.environ.get('SLURM_JOB_ID')} ON ".encode()
+        is_announced = words in tail_of(self._folder.log(job.name), self._log_at)
+        return is_announced and bool(signal.sigtimedwait((signal.SIGTERM,), _SLOWEST_SIGNAL))
+
 
 class _OneAttempt(Step):
     wants_another = False
+    is_being_ended: Callable[[], bool]
+
+    def _execute(self, command: list[str], variables: dict[str, str]) -> Outcome:
+        # Our array's numbers are not the items', which is what a script that was an array would take them for.
+        variables = {name: value for name, value in variables.items() if not name.startswith("SLURM_ARRAY_")}
+        if (self._job.item or "").isdecimal():
+            variables["SLURM_ARRAY_TASK_ID"] = str(self._job.item)
+        try:
+            outcome = super()._execute(command, variables)
+        except Interrupted as error:
+            raise Interrupted(_ENDED if str(error) == TERMINATED else str(error)) from None
+        if self.is_being_ended():
+            self._spawner.kill()
+            raise Interrupted(_ENDED)
+        return outcome
 
     def _wait_for_next(self, delay: float) -> bool:
         self.wants_another = True

@@ -35,7 +35,7 @@ class Scripts:
         return f"u{os.getuid()}-{publisher.token()}"
 
     def token_of(self, row: Row) -> str:
-        """A submission without a list of tasks is named after its one token."""
+        """In format 1 a submission has no list of tasks, and is named after its one token."""
         if row.script not in self._tokens:
             text = os.fsdecode(self._chain.files.read(f"{self.folder}/{row.script}") or b"")
             self._tokens[row.script] = re.findall(r"(?m)^\d+\) set -- (\S+) ", text) or [row.script]

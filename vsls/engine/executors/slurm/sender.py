@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Sequence
 
 from vsls.config.slurm import Demands
 from vsls.engine.executors.slurm import commands
 from vsls.engine.executors.slurm.backlog import Lane, Ticket
-from vsls.engine.executors.slurm.calls import Answer, Work
-from vsls.engine.executors.slurm.commands import LASTING, LIMITED
+from vsls.engine.executors.slurm.calls import Work
+from vsls.engine.executors.slurm.commands import LASTING, LIMITED, UNCLEAR
 from vsls.engine.executors.slurm.scripts import Scripts, script_for
 from vsls.engine.executors.slurm.tickets import Tickets
 from vsls.engine.executors.slurm.watcher import Watcher
@@ -20,7 +21,7 @@ class Sender:
     def __init__(self, live: LiveRun, tickets: Tickets, scripts: Scripts, watcher: Watcher) -> None:
         self._live, self._tickets, self._scripts, self._watcher = live, tickets, scripts, watcher
         self._largest = 0  # array that this cluster takes; asked for when it first matters
-        self._refused: dict[Demands, int] = {}  # the smallest array that was refused, for whatever reason
+        self._allowed: dict[Demands, int] = {}  # half of an array that was refused, for whatever reason
         self.has_more = False  # `slurm_queue` keeps ready jobs waiting
         self.is_filling = False  # more tickets are coming at once
 
@@ -31,7 +32,7 @@ class Sender:
             if len(tickets) > 1 and not self._largest:
                 self._largest = yield from commands.largest_array(live.chain.root)
                 continue
-            largest = min(self._largest or 1, self._refused.get(demands, 2 * len(tickets)) // 2)
+            largest = min(self._largest or 1, self._allowed.get(demands, len(tickets)))
             for ticket in tickets[:largest]:
                 if not self._tickets.is_queued(ticket):
                     self._tickets.forget(ticket)
@@ -49,6 +50,7 @@ class Sender:
             if live.is_look_due():
                 yield ()
         if not all(map(self._tickets.is_queued, tickets)):
+            yield from self._discard(path, len(tickets))
             return
         script = script_for(live.chain.root, demands, [(ticket.token, ticket.job) for ticket in tickets])
         live.publisher.publish(path, script)
@@ -59,31 +61,39 @@ class Sender:
             self._watcher.follow(name, lane)
         if answer.code == 0:
             self._accepted(lane, tickets, commands.id_in(answer))
+            return
+        kind = commands.kind_of_refusal(answer)
+        may_be_in = kind == UNCLEAR or answer.code is None
+        if may_be_in:
+            self._tickets.backlog.doubt()
+            self._tickets.has_strays = True
+        if kind == LASTING:
+            yield from self._refused_for_good(lane, demands, len(tickets), answer.errors)
         else:
-            yield from self._not_accepted(lane, demands, tickets, answer)
+            live.listener.trouble(answer.errors)
+            lane.refused(answer.errors, len(tickets), kind == LIMITED)
+        if not may_be_in:
+            yield from self._discard(path, len(tickets))
 
     def _accepted(self, lane: Lane, tickets: Sequence[Ticket], slurm_id: str) -> None:
         lane.accepted(len(tickets))
         for task, ticket in enumerate(tickets):
-            ticket.id, ticket.is_accepted = slurm_id + f"_{task}" * (len(tickets) > 1 and bool(slurm_id)), True
-            ticket.reason = f"Slurm job {ticket.id}" if slurm_id else ""
+            ticket.accepted_at = time.monotonic()
+            if slurm_id:
+                ticket.id = f"{slurm_id}_{task}" if len(tickets) > 1 else slurm_id
+                ticket.reason = f"Slurm job {ticket.id}"
             self._tickets.backlog.remove(ticket)
         self._tickets.has_strays |= not all(map(self._tickets.is_queued, tickets))
 
-    def _not_accepted(self, lane: Lane, demands: Demands, tickets: Sequence[Ticket], answer: Answer) -> Work[None]:
-        kind = commands.kind_of_refusal(answer)
-        if kind == LASTING and len(tickets) > 1:  # it may be the array that is refused
-            self._refused[demands] = len(tickets)
-        elif kind == LASTING:
-            self._refused.pop(demands, None)
-            yield from self._tickets.give_up(dict.fromkeys(lane.waiting.get(demands, ()), answer.errors))
+    def _refused_for_good(self, lane: Lane, demands: Demands, count: int, why: str) -> Work[None]:
+        if count > 1:  # it may be the array that is refused
+            self._allowed[demands] = count // 2
         else:
-            lane.refusal = answer.errors
-            self._live.listener.trouble(answer.errors)
-            if kind == LIMITED:
-                lane.ceiling.refused(lane.inside, len(tickets))
-            if kind != LIMITED or len(tickets) == 1:
-                lane.pause()
-            if kind != LIMITED or answer.code is None:  # it may have been accepted all the same
-                self._tickets.backlog.doubt()
-                self._tickets.has_strays = True
+            self._allowed.pop(demands, None)
+            yield from self._tickets.give_up(dict.fromkeys(lane.waiting.get(demands, ()), why))
+
+    def _discard(self, path: str, tasks: int) -> Work[None]:
+        for file in (path, *(f"{path}.{task}" for task in range(tasks))):
+            self._live.publisher.discard(file)
+            if self._live.is_look_due():
+                yield ()

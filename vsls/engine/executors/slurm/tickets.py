@@ -32,13 +32,20 @@ class Tickets:
         self._shown: Mapping[str, tuple[str, str]] = {}
         self._next_showing = 0.0
 
-    def issue(self, job: Job) -> None:
+    @property
+    def room(self) -> int:
+        return self._live.settings.slurm_queue - len(self.by_job)
+
+    def issue(self, job: Job) -> bool:
+        """False if enough others wait already where Slurm refuses them."""
         live = self._live
         try:
             demands = self._demands_of(job)
         except ValueError as error:
             live.settle(job.name, State.FAILED, str(error))
-            return
+            return True
+        if self.room <= 0 and self.backlog.lane_for(demands).refusal:
+            return False
         content, marker = notes.content(live.publisher), marker_name(job.name, QUEUED)
         is_ours = live.publisher.publish(f"{live.chain.status}/{marker}", content)
         live.tracker.add(marker)
@@ -46,6 +53,7 @@ class Tickets:
         if is_ours:  # else it is adopted
             self.by_job[job.name] = Ticket(job.name, notes.parse(content)["token"], demands)
             self.backlog.add(self.by_job[job.name])
+        return True
 
     def is_queued(self, ticket: Ticket) -> bool:
         return self.by_job.get(ticket.job) is ticket and ticket.job in self._live.plan.queued

@@ -41,7 +41,7 @@ class Watcher:
         live, backlog, began = self._live, self._tickets.backlog, time.monotonic()
         tickets, scripts = list(self._tickets.by_job.values()), set(self._scripts.names)
         running = {ticket for ticket in tickets if ticket.job in live.plan.running}
-        sent = {ticket for ticket in tickets if not backlog.why_in(ticket)}
+        sent = {ticket for ticket in tickets if ticket not in backlog}
         inside = {lane: lane.inside for lane in backlog.lanes.values()}
         had_strays, self._tickets.has_strays = self._tickets.has_strays, False
         try:
@@ -57,12 +57,13 @@ class Watcher:
         # Of two submissions, the one that is further along and not over tells more.
         ranked = sorted(rows, key=lambda row: (not row.is_over, not row.is_unstarted))
         by_token = {self._scripts.token_of(row): row for row in ranked}
-        gone = self._take_in(tickets, by_token, sent | running)
+        by_id = {row.id: row for row in everyones}
+        gone = self._take_in(tickets, by_token, by_id, sent | running)
         if backlog.doubted_at <= began:
             backlog.doubted_at = 0
         if gone:
             live.look_now()  # what Slurm has finished has published all it ever will
-            yield from self._judge(gone, running, {row.id: row for row in everyones})
+            yield from self._judge(gone, running, by_id)
         standing = {ticket.token for ticket in tickets if ticket not in running}
         strays = [row for row in rows if row.is_unstarted and self._scripts.token_of(row) not in standing]
         if strays := strays + self._frozen_and_killed(running, by_token):
@@ -72,10 +73,10 @@ class Watcher:
 
     def _is_due(self) -> bool:
         tickets, backlog = self._tickets, self._tickets.backlog
-        has_room_to_find = backlog.size and len(tickets.by_job) - backlog.size <= backlog.inside * 0.75 > 0
-        pause = (
-            _QUICKEST if has_room_to_find or max(backlog.doubted_at, tickets.changed_at) > self._last else self._pause
-        )
+        has_news = max(backlog.doubted_at, tickets.changed_at) > self._last
+        # By the markers, a quarter of those that Slurm had have ended.
+        may_refill = len(backlog) and backlog.inside and len(tickets.by_job) - len(backlog) <= backlog.inside * 0.75
+        pause = _QUICKEST if has_news or may_refill else self._pause
         return tickets.is_complete and time.monotonic() >= self._last + pause
 
     def _count(self, rows: Sequence[Row], before: Mapping[Lane, int]) -> None:
@@ -86,20 +87,18 @@ class Watcher:
             lane.inside, lane.pending = lane.inside - count + alive[lane], pending[lane]
 
     def _take_in(
-        self, tickets: Sequence[Ticket], by_token: Mapping[str, Row], expected: Collection[Ticket]
+        self, tickets: Sequence[Ticket], by_token: Mapping[str, Row], by_id: Mapping[str, Row], sent: Collection[Ticket]
     ) -> dict[Ticket, Row | None]:
         """Returns those that Slurm is not at work on, though it should be."""
-        gone = {}
+        gone: dict[Ticket, Row | None] = {}
         for ticket in tickets:
-            if row := by_token.get(ticket.token):
-                ticket.id, ticket.reason = row.id, row.explain()
-                ticket.is_accepted |= not row.is_over or bool(ticket.demands)
-                self._tickets.backlog.remove(ticket)
-            if (
-                (row.is_over or (row.is_unstarted and ticket.job in self._live.plan.running))
-                if row
-                else ticket in expected
-            ):
+            if not (row := by_token.get(ticket.token) or by_id.get(ticket.id)):  # it may have been renamed
+                gone.update({ticket: None} if ticket in sent else {})
+                continue
+            ticket.id, ticket.reason = row.id, row.explain()
+            ticket.was_seen |= not row.is_over or bool(ticket.demands)
+            self._tickets.backlog.remove(ticket)
+            if row.is_over or (row.is_unstarted and ticket.job in self._live.plan.running):
                 gone[ticket] = row
         return gone
 
@@ -111,15 +110,16 @@ class Watcher:
             if tickets.by_job.get(ticket.job) is ticket and ticket.job in live.plan.running:
                 claim = markers.claim_of(live.chain, ticket.job)
                 row = by_id.get(claim.get("slurm", ""))
-                is_absent = ticket in running and (not row or row.state in ("PENDING", "REQUEUE_HOLD"))
-                if "slurm" in claim and (is_absent or (row and row.is_over)):
-                    self._endings.add(live.plan.running[ticket.job], claim, row)
+                if "slurm" in claim and (row and row.is_over or ticket in running and (not row or row.is_unstarted)):
+                    self._endings.add(live.plan.running[ticket.job], claim, row if row and row.is_over else None)
             if live.is_look_due():
                 yield ()
-        unstarted = [
-            ticket for ticket, row in gone.items() if tickets.is_queued(ticket) and not (row and row.is_unstarted)
-        ]
-        yield from tickets.give_up({ticket: self._endings.why_unstarted(ticket, gone[ticket]) for ticket in unstarted})
+        reasons = {
+            ticket: reason
+            for ticket, row in gone.items()
+            if tickets.is_queued(ticket) and (reason := self._endings.why_unstarted(ticket, row)) is not None
+        }
+        yield from tickets.give_up(reasons)
 
     def _frozen_and_killed(self, running: Collection[Ticket], by_token: Mapping[str, Row]) -> list[Row]:
         """Their wrappers can't see the marker."""
