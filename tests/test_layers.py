@@ -61,7 +61,9 @@ def test_only_heavy_libraries_are_imported_inside_functions():
     assert {module for module in by_name if layer(module) != "cli"} <= {"vsls.notify.delivery", "vsls.scheduler.serve"}
 
 
-@pytest.mark.parametrize(("folder", "also"), [("plan", ""), ("times", ""), ("views", "html shlex vsls.state.report")])
+@pytest.mark.parametrize(
+    ("folder", "also"), [("plan", ""), ("times", ""), ("views", "html shlex statistics vsls.state.report")]
+)
 def test_decisions_and_views_touch_neither_files_nor_the_clock(folder, also):
     for module, tree in MODULES.items():
         if layer(module) == folder:

@@ -9,6 +9,7 @@ from itertools import islice
 
 UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+LONGEST_LINE = 300  # of a log, where it is quoted
 LONGEST_DURATION = 100 * 365 * 86400
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from itertools import islice
 
@@ -14,10 +15,12 @@ from vsls.errors import UsageError
 from vsls.observe.past_jobs import past_outcome
 from vsls.observe.reader import RunReader, read_run
 from vsls.sharedfs import notes
+from vsls.state import runs
 from vsls.state.chain import Chain
 from vsls.state.history import History
 from vsls.state.logs import last_lines
 from vsls.text import printable, quoted
+from vsls.views import status
 from vsls.views.report import page
 
 _RECENT_RUNS = 9
@@ -54,10 +57,17 @@ def report_command(output: str | None, run_id: str | None) -> None:
 def _contents(chain: Chain, reader: RunReader) -> page.Contents:
     before = (entry for entry in History(chain, None).entries() if entry.run and entry.run < reader.run.id)
     earlier, jobs = list(islice(before, _RECENT_RUNS))[::-1], reader.jobs()
-    began = {at: start for at, job in jobs.items() if job.duration is not None and (start := reader.began(job.name))}
-    logs = {job.name: last_lines(reader.folder.log(job.name), page.LOG_LINES) for job in page.with_logs(jobs.values())}
+    logs = {job.name: _log_of(reader.folder.log(job.name)) for job in page.with_logs(jobs.values())}
     past = {
-        job.name: [(entry.time, then) for entry in earlier if (then := past_outcome(chain, entry.run, job.name))]
+        job.name: [(entry.time, past_outcome(chain, entry.run, job.name)) for entry in earlier]
         for job in page.with_rows(jobs.values())
     }
-    return page.Contents(os.path.basename(chain.root), reader.report(), jobs, began, logs, past, notes.now_text())
+    report, command = reader.report(), f"vsls -C {shlex.quote(chain.root)}"  # the page is read from anywhere
+    holds = runs.holds(chain, reader.state) if report.is_current else ()
+    advice = [*status.advice(report, command, chain.status), *status.release_advice(holds, command)]
+    began = {at: start for at, job in jobs.items() if (start := reader.began(at, job))}
+    return page.Contents(os.path.basename(chain.root), report, jobs, began, logs, past, advice, notes.now_text())
+
+
+def _log_of(path: str) -> list[str] | None:
+    return last_lines(path, page.LOG_LINES + 1) if os.access(path, os.R_OK) else None

@@ -8,10 +8,21 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Thread
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 _STALL = 0.05  # seconds without an answer, after which more threads take up the remaining calls
+
+
+class lazy(Generic[T]):
+    """As cached_property, which before Python 3.12 makes all objects of a class wait for the one that hangs."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, _: object) -> T:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 class Lookouts(Generic[T]):

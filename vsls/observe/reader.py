@@ -6,15 +6,15 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 
 from vsls.config.awaited import awaited_files
 from vsls.config.environment import Environment
 from vsls.config.needs import Need, has_needs, needs_of
 from vsls.errors import Busy
 from vsls.host.identity import host_name, is_this_host
+from vsls.host.lookouts import lazy
 from vsls.model import Entry, Job, JobReport
-from vsls.plan.marks import LOST, MASTER_END, QUEUED, START, marker_name
+from vsls.plan.marks import FAIL, LOST, MASTER_CANCEL, MASTER_END, QUEUED, START, marker_name
 from vsls.plan.plan import Plan
 from vsls.plan.reasons import NOT_YET_KNOWN, Reasons, public_state
 from vsls.plan.request import Request
@@ -42,7 +42,7 @@ class RunReader:
         self._needs: dict[str, str] = {}
         self._failed_attempts: dict[str, str] = {}  # on Slurm, with no master to make the next
 
-    @cached_property
+    @lazy
     def plan(self) -> Plan:
         requests = Requests(self.chain, self.run.id)
         pending = requests.pending(requests.listing()) if self.result == "running" else {}
@@ -67,11 +67,11 @@ class RunReader:
         definitions = runs.definitions_of(self.chain, self.state)
         return Plan(definitions, names, Request.merged(pending.values()).waiting)
 
-    @cached_property
+    @lazy
     def _reasons(self) -> Reasons:
         return Reasons(self.plan)
 
-    @cached_property
+    @lazy
     def _places(self) -> Mapping[str, Sequence[str]]:
         with suppress(OSError):
             return load_places(self.chain, self.run.id)
@@ -122,8 +122,18 @@ class RunReader:
         claim = self.marker(marker_name(job.name, START)) if self.plan.marks[job.name] & QUEUED else {}
         return markers.report_of(report, self.marker(name))._replace(slurm=claim.get("slurm", ""))
 
-    def began(self, job: str) -> float | None:
-        return epoch_of(self.marker(marker_name(job, START)).get("time", ""))
+    def began(self, at: int, report: JobReport) -> float | None:
+        """For a job that has done nothing but wait for a file, the end of that wait so far."""
+        job, state = self.plan.jobs[at], self.plan.states[at]
+        if report.duration is not None:
+            return epoch_of(self.marker(marker_name(job.name, START)).get("time", ""))
+        if not job.spec.wait_for or self.plan.marks.get(job.name, 0) & START:
+            return None
+        if state == State.READY and self.result == "running":
+            return time.time()
+        if state == State.STOPPED and not self.plan.upstream(at):
+            return epoch_of(self.marker(MASTER_CANCEL).get("time", ""))
+        return epoch_of(self.marker(marker_name(job.name, FAIL)).get("time", ""))
 
     def last_night(self) -> Entry | None:
         """The newest whole run, if this one hides it by being partial or for an earlier window."""
@@ -183,7 +193,7 @@ class RunReader:
         where = f" of {holder.get('chain')}" if need.outside and holder.get("chain") != self.chain.root else ""
         return f"waiting for {need.label} (held by {holder.get('job')}{where} on {holder.get('host')})"
 
-    @cached_property
+    @lazy
     def _environment(self) -> Environment:
         return Environment(self.chain.root, self.run, snapshots.load_parameters(self.chain, self.run) or {})
 

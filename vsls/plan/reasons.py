@@ -39,7 +39,7 @@ class Reasons:
         if state == State.HELD:
             return f"held by {marker_name(hold_on(job, plan.marks) or MASTER, HOLD)}"
         if state == State.BLOCKED:
-            cause = self._cause(at, RESCUE_FAILURE if at in plan.rescues else FAILURE)
+            cause = self.blocker_of(at)
             return f"{plan.jobs[cause].name} {'was lost' if plan.states[cause] == State.LOST else 'failed'}"
         if state == State.STOPPED:
             return (
@@ -56,6 +56,9 @@ class Reasons:
         if state == State.TO_FAIL and (name := plan.unmatched_parent(job)):
             return f"it is to run after {quoted(name)}, but the list has no such item"
         return {State.TO_FAIL: "killed before it started", State.TO_RECALL: "leaving Slurm's queue"}.get(state, "")
+
+    def blocker_of(self, at: int) -> int:
+        return self._cause(at, RESCUE_FAILURE if at in self._plan.rescues else FAILURE)
 
     def _waiting_for(self, at: int) -> str:
         plan = self._plan

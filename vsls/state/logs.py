@@ -10,10 +10,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from vsls.plan.marks import MASTER
-from vsls.text import printable, shorten
+from vsls.text import LONGEST_LINE, printable, shorten
 
 _TAIL_BYTES = 256 * 1024
-LONGEST_LINE = 300
 _MOST_PRINTED, _PRINTED_BYTES = 30, 60_000
 
 

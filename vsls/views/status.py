@@ -122,6 +122,12 @@ def advice(report: RunReport, command: str, status: str) -> list[str]:
     return lines
 
 
+def release_advice(holds: Collection[str], command: str) -> list[str]:
+    jobs = sorted(set(holds) - {MASTER})
+    lines = [f"The whole chain is held. To go on: {command} release"] * (MASTER in holds)
+    return lines + [f"Held: {some_of(jobs, 10)}. To go on: {command} release {shlex.quote(job)}" for job in jobs[:1]]
+
+
 def last_night(entry: Entry | None, command: str, colour: bool) -> list[str]:
     """A whole run that went wrong stays in sight behind a partial one, or one for an earlier window."""
     if not entry or entry.result == "ok":

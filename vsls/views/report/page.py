@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from html import escape
+from statistics import median
 from typing import NamedTuple
 
 from vsls import __version__
-from vsls.model import JobReport, verdict
-from vsls.plan.rule import FAILURES
+from vsls.model import JobReport, Run, verdict
+from vsls.plan.reasons import Reasons
+from vsls.plan.rule import FAILURES, State
 from vsls.state.report import RunReport
-from vsls.text import printable, shorten
+from vsls.text import LONGEST_LINE, epoch_of, printable, shorten, some_of
 from vsls.views.report import diagram, timeline
 from vsls.views.report.style import STYLE
 from vsls.views.status import BY_URGENCY, state_counts
@@ -24,9 +28,10 @@ class Contents(NamedTuple):
     name: str  # of the chain
     report: RunReport
     jobs: Mapping[int, JobReport]
-    began: Mapping[int, float]  # of those that have a duration
-    logs: Mapping[str, Sequence[str]]  # the last lines of those that `with_logs` names
-    past: Mapping[str, Sequence[tuple[str, JobReport]]]  # of those that `with_rows` names: by time, oldest first
+    began: Mapping[int, float]  # of those that have a duration, or have waited for a file until then
+    logs: Mapping[str, Sequence[str] | None]  # of those that `with_logs` names: a line more than is shown
+    past: Mapping[str, Sequence[tuple[str, JobReport | None]]]  # of those that `with_rows` names, oldest first
+    advice: Sequence[str]
     now: str
 
 
@@ -37,7 +42,7 @@ def with_logs(jobs: Iterable[JobReport]) -> list[JobReport]:
 def with_rows(jobs: Collection[JobReport]) -> list[JobReport]:
     if len(jobs) <= _OPEN_ROWS:
         return list(jobs)
-    return sorted(jobs, key=lambda job: (BY_URGENCY.index(job.state) > 2, -(job.duration or 0)))[:_MOST_ROWS]
+    return sorted(jobs, key=lambda job: (BY_URGENCY.index(job.state), -(job.duration or 0)))[:_MOST_ROWS]
 
 
 def render(contents: Contents) -> str:
@@ -57,9 +62,10 @@ def render(contents: Contents) -> str:
     meter = "".join(f'<i class="{state}" style="flex:{count}"></i>' for state, count in counts.items())
     legend = " ".join(_badge(state, f"{count:,} {state}") for state, count in counts.items())
     sections = {
+        "What to do": "".join(f"<pre class=advice>{_text(line)}</pre>" for line in contents.advice),
         "What failed": _failures(contents),
         "Graph": diagram.draw(report.plan.graph, contents.jobs),
-        "Timeline": timeline.draw(report.plan.graph, contents.jobs, contents.began),
+        "Timeline": timeline.draw(report.plan.graph, contents.jobs, contents.began, epoch_of(run.time) or math.inf),
         "Jobs": _jobs(contents),
     }
     body = "\n".join(f"<section><h2>{title}</h2>{html}</section>" for title, html in sections.items() if html)
@@ -83,41 +89,64 @@ def _badge(state: str, text: str = "") -> str:
 
 def _failures(contents: Contents) -> str:
     parts, failed = [], [job for job in contents.jobs.values() if job.state in FAILURES]
+    plan, reasons, blocked = contents.report.plan, Reasons(contents.report.plan), defaultdict(list)
+    for at, job in contents.jobs.items():
+        if plan.states[at] == State.BLOCKED:
+            blocked[plan.jobs[reasons.blocker_of(at)].name].append(job.name)
     for at, job in enumerate(with_logs(failed)):
-        log = "\n".join(map(escape, contents.logs[job.name])) or "(no output)"
         where = f" on {job.host}" * bool(job.host) + f" after {took(job.duration)}" * (job.duration is not None)
         head = f"<b>{_text(job.name)}</b> {_badge(job.state)} {_text(job.reason)}<small>{_text(where)}</small>"
-        parts.append(f"<details{' open' * (at < 3)}><summary>{head}</summary><pre>{log}</pre></details>")
+        blocks = f"<p>It blocks {_text(some_of(blocked[job.name], 10))}.</p>" * bool(blocked[job.name])
+        log = _log(contents.logs[job.name], f"runs/{contents.report.run.id}/{job.name}.log")
+        parts.append(f"<details{' open' * (at < 3)}><summary>{head}</summary>{blocks}{log}</details>")
     if len(failed) > _MOST_LOGS:
         parts.append(f"<p>{len(failed) - _MOST_LOGS:,} more are listed under Jobs.</p>")
     return "".join(parts)
 
 
+def _log(lines: Sequence[str] | None, path: str) -> str:
+    if not lines:
+        return f"<p>{_text(path)} {'is missing or can not be read' if lines is None else 'is empty'}.</p>"
+    is_cut = len(lines) > LOG_LINES or any(len(line) >= LONGEST_LINE for line in lines)
+    text = "\n".join(map(escape, lines[-LOG_LINES:]))
+    part = (
+        f"Only its last {min(len(lines), LOG_LINES)} lines, with long ones cut. The whole log is" if is_cut else "From"
+    )
+    return f"<pre>{text}</pre><p>{part} {_text(path)}</p>"
+
+
 def _jobs(contents: Contents) -> str:
     jobs = contents.jobs.values()
-    note = "<p>Failed and running jobs come first, then the slowest.</p>" * (len(jobs) > _OPEN_ROWS)
-    rows = [_job_row(job, [*contents.past[job.name], (contents.report.run.time, job)]) for job in with_rows(jobs)]
-    head = '<tr><th>Job<th class="narrow">State<th class="narrow number">Took<th class="trend">Recent runs<th>Note'
+    note = "<p>Those that are not done come first, then the slowest.</p>" * (len(jobs) > _OPEN_ROWS)
+    rows = [_job_row(job, contents.past[job.name], contents.report.run) for job in with_rows(jobs)]
+    head = "<tr><th>Job<th class=narrow>State<th class='narrow number'>Took<th class='narrow number'>Usually"
+    head += "<th class=trend>Recent runs<th>Note"
     html = f"{note}<table>{head}{''.join(rows[:_OPEN_ROWS])}</table>"
     if rest := rows[_OPEN_ROWS:]:
-        left_out = f", without the {len(jobs) - len(rows):,} fastest" * (len(jobs) > len(rows))
+        left_out = f"; `vsls status --json` has the last {len(jobs) - len(rows):,}" * (len(jobs) > len(rows))
         html += (
             f"<details><summary>{len(rest):,} more{left_out}</summary><table>{head}{''.join(rest)}</table></details>"
         )
     return html
 
 
-def _job_row(job: JobReport, runs: Sequence[tuple[str, JobReport]]) -> str:
-    bars = [(time, then) for time, then in runs if then.duration is not None]
-    longest = max((then.duration or 0 for _, then in bars), default=0) or 1
+def _job_row(job: JobReport, past: Sequence[tuple[str, JobReport | None]], run: Run) -> str:
+    runs = [*past, (run.time, job)]
+    longest = max((then.duration or 0 for _, then in runs if then), default=0) or 1
     trend = "".join(
-        f'<i class="{then.state}" style="height:{max((then.duration or 0) / longest * 100, 8):.0f}%"'
-        f' title="{_text(short_time(time))}: {took(then.duration)}"></i>'
-        for time, then in bars
+        f'<i class="{then.state}" style="height:{max(then.duration / longest * 100, 8):.0f}%"'
+        f' title="{_text(short_time(when))}: {took(then.duration)}"></i>'
+        if then and then.duration is not None
+        else "<u></u>"
+        for when, then in runs
     )
+    good = [then.duration for _, then in past if then and then.state == State.DONE and then.duration is not None]
     is_renamed = job.item is not None and job.name != f"{job.table}.{job.item}"
     item = f"<small> {_text(shorten(job.item or '', 200))}</small>" if is_renamed else ""
+    places = [f"on {job.host}" * (job.host not in ("", run.host)), f"Slurm job {job.slurm}" * bool(job.slurm)]
+    note = ", ".join(filter(None, [job.reason, *(place for place in places if place not in job.reason)]))
     return (
-        f'<tr><td>{_text(job.name)}{item}<td>{_badge(job.state)}<td class="number">{took(job.duration)}'
-        f'<td><span class="bars">{trend}</span><td>{_text(job.reason)}'
+        f"<tr><td class=name>{_text(job.name)}{item}<td>{_badge(job.state)}<td class=number>{took(job.duration)}"
+        f"<td class='number usual'>{took(median(good) if good else None)}"
+        f"<td><span class=bars>{trend}</span><td class=note>{_text(note)}</tr>"
     )

@@ -23,24 +23,32 @@ font-weight:600;white-space:nowrap}
 summary{cursor:pointer;padding:5px 0;overflow-wrap:anywhere}
 pre{margin:4px 0 8px;padding:10px 12px;background:var(--page);border-left:3px solid var(--red);border-radius:4px;
 font-size:12px;white-space:pre-wrap;overflow-wrap:anywhere}
+.advice{border-color:var(--blue)}section p{overflow-wrap:anywhere}
 .wide{overflow-x:auto}svg{display:block}svg rect{fill:var(--c);fill-opacity:.1;stroke:var(--c);stroke-width:1.5}
+svg .ground{fill:var(--card);fill-opacity:1;stroke:none}
 svg text{fill:var(--text);font-size:13px}svg .caption{fill:var(--c);font-size:11px}marker path{fill:var(--grey)}
 .arrow{fill:none;stroke:var(--grey);stroke-width:1.3;marker-end:url(#head)}.dashed{stroke-dasharray:4 3}
 .squares{line-height:0}.squares i{display:inline-block;width:10px;height:10px;margin:1px;border-radius:2px}
-.squares .done{opacity:.55}.squares hr{border:0;margin:4px}
-.timeline{display:grid;grid-template-columns:fit-content(30%) 1fr;gap:3px 12px;font-size:12px}
-.timeline b{font-weight:400;overflow:hidden;text-overflow:ellipsis;white-space:nowrap}
+.squares .done{opacity:.55}.squares .badge{line-height:1.4;margin:1px;white-space:normal;overflow-wrap:anywhere}
+.small i{width:5px;height:5px;margin:0 1px 1px 0;border-radius:0}
+.squares hr{border:0;margin:4px}
+.timeline{display:grid;grid-template-columns:fit-content(38%) 1fr;gap:3px 12px;font-size:12px}
+.timeline b{font-weight:400;overflow-wrap:anywhere}
 .timeline div{position:relative;background:var(--page);border-radius:3px}
 .timeline i{position:absolute;top:2px;bottom:2px;min-width:2px;border-radius:2px;opacity:.35}
 .timeline .critical,.timeline .failed,.timeline .lost{opacity:1;z-index:1}
 .timeline .failed:not(.critical),.timeline .lost:not(.critical){opacity:.6}
-.packed{gap:2px 0}.packed div{min-height:16px}.packed i{min-width:1px;border-radius:0}
-.thin{gap:0}.thin div{min-height:3px}.thin i{top:0;bottom:0}
+.timeline .wait{opacity:.7;background:repeating-linear-gradient(135deg,var(--amber) 0 2px,transparent 2px 6px)}
+.packed div{min-height:12px}.packed i{min-width:1px;border-radius:0}
+.thin div{min-height:3px}.thin i{top:0;bottom:0}
 .timeline .axis{display:flex;justify-content:space-between;background:none;color:var(--soft)}
 table{width:100%;border-collapse:collapse;table-layout:fixed}th{text-align:left;font-size:12px;font-weight:400}
 td,th{padding:4px 8px;overflow-wrap:anywhere}td{border-top:1px solid var(--line)}
 .narrow{width:92px}.trend{width:130px}.number{text-align:right;font-variant-numeric:tabular-nums}
 .bars{display:flex;align-items:flex-end;gap:2px;height:20px}.bars i{width:8px;border-radius:1px;opacity:.5}
-.bars i:last-child{opacity:1}
-@media(max-width:640px){body{padding:8px}header,section{padding:12px}table{table-layout:auto}.trend{width:auto}}
+.bars u{width:8px;border-bottom:1px dotted var(--soft)}.bars i:last-child{opacity:1}
+@media(max-width:640px){body{padding:8px}header,section{padding:12px}
+table,tbody{display:block}tr{display:flex;flex-wrap:wrap;align-items:center;gap:2px 10px;padding:6px 0;
+border-top:1px solid var(--line)}tr:first-child,td:empty{display:none}td{border:0;padding:0}
+.name,.note{width:100%}.name{font-weight:600}.usual{color:var(--soft)}.usual:before{content:"usually "}}
 """
