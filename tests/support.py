@@ -63,6 +63,10 @@ def is_alive(pid):
     return False
 
 
+def children_of(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
 def kill(pid, number=signal.SIGKILL):
     with suppress(ProcessLookupError):
         os.kill(int(pid), number)

@@ -91,7 +91,8 @@ def test_a_tree_can_be_imported_in_place_and_then_moved(old, make_chain):
 def test_import_overwrites_nothing_and_writes_nothing_of_a_bad_tree(chain, old):
     old.write("job/one.sh", JOB.format(name="one", tests=waits_for("three"), extra=""))
     assert "cycle" in chain.run("import", old.root, code=2)
-    assert "chain.sh: No such file" in chain.run("import", "nowhere", code=2)
+    assert "nowhere: No such file" in chain.run("import", "nowhere", code=2)
+    assert "chain.sh: No such file" in chain.run("import", chain.scratch, code=2)
     assert not (chain / "jobs").exists()
     old.write("job/one.sh", JOB.format(name="one", tests="false", extra=""))
     assert "exists" in chain.define("[mine]").run("import", old.root, code=2)

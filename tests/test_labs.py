@@ -36,6 +36,10 @@ def test_slurm(file):
     in_lab("slurm", file)
 
 
+def test_cron():
+    in_lab("cron", "test_cron.py")
+
+
 @pytest.mark.parametrize("chosen", DISK_TESTS)
 def test_disk(chosen):
     in_lab("disk", "test_disk.py", "-k", chosen)

@@ -2,11 +2,10 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
-from tests.support import is_alive, kill, require, until
+from tests.support import children_of, is_alive, kill, require, until
 
 NIGHTLY = '[master] | schedule = "@yearly" | first = "now" | grace = 1 | [notify.x] | run = "cat >>told" | '
 NOTE_ATTEMPT = "run = 'echo $VSLS_ATTEMPT >>attempts; exec sh steps/gate.sh'"
@@ -133,7 +132,3 @@ def test_as_a_containers_first_process_it_reaps_and_gives_steps_their_grace(chai
     chain.open()
     chain.run("tick")  # in a new container, at once
     assert set(chain.states().values()) == {"done"}
-
-
-def children_of(pid):
-    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from typing import Any
 
@@ -67,3 +68,7 @@ def _load_in_pieces(text: str) -> Table:
         tables.update(piece)
         start = end
     return tables
+
+
+def toml_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)  # JSON's strings are TOML's too

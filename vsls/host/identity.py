@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -106,3 +107,9 @@ def _this_host() -> tuple[str, str, str, str]:
         machine = read_system_file("/etc/machine-id")
     boot, namespace = read_system_file("/proc/sys/kernel/random/boot_id"), os.stat("/proc/self/ns/pid").st_ino
     return safe_name(host_name()), f"{crc32(machine):x}", f"{crc32(boot):x}", f"{namespace:x}"
+
+
+def own_program() -> list[str]:
+    """How to start this vsls from anywhere, whatever the PATH."""
+    home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    return [sys.executable, home] if os.path.isfile(home) else [sys.executable, "-m", "vsls"]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 
 from vsls.config.keys import LONGEST_NAME
 from vsls.config.sources import decode
+from vsls.config.toml import toml_string
 from vsls.errors import UsageError
 from vsls.importers.shell_script import Script
 from vsls.sharedfs.files import read_bytes
@@ -47,11 +47,12 @@ class ShellTree:
                 "",
                 f"[{self._names[old_name]}]",
                 f"run = '{_SOURCE_THE_STEP}'",
-                f"cwd = {_string(self._home + '/job')}",
+                f"cwd = {toml_string(self._home + '/job')}",
             ]
             variables = {name: value.replace("$", "$$") for name, value in script.variables.items()}
             lines += [
-                f"env.{name} = {_string(value)}" for name, value in {**variables, "schedulerdir": self._home}.items()
+                f"env.{name} = {toml_string(value)}"
+                for name, value in {**variables, "schedulerdir": self._home}.items()
             ]
             if parents := self._known(script.parents):
                 lines.append(f"after = {_list(parents)}")
@@ -127,9 +128,5 @@ class ShellTree:
         return script
 
 
-def _string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)  # JSON's strings are TOML's too
-
-
 def _list(texts: list[str]) -> str:
-    return _string(texts[0]) if len(texts) == 1 else f"[{', '.join(map(_string, texts))}]"
+    return toml_string(texts[0]) if len(texts) == 1 else f"[{', '.join(map(toml_string, texts))}]"

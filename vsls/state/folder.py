@@ -58,7 +58,7 @@ class Folder:
             raise NoChain from None
         except OSError as error:
             raise VslsError(f"{path}: {error.strerror}") from None
-        if not _is_chain(path):
+        if not is_chain(path):
             raise NoChain
         if status.st_mode & stat.S_IWOTH:
             raise VslsError(f"{path}: {_OPEN_TO_ALL}")
@@ -123,7 +123,7 @@ def find(directory: str | None) -> Chain | Folder:
     start = root = os.path.realpath(directory or ".")
     passed_over = ""
     while True:
-        if _is_chain(root):
+        if is_chain(root):
             if root == start or not _is_open_to_all(root):
                 return Chain(root)
             passed_over = f" ({root}: {_OPEN_TO_ALL})"
@@ -145,7 +145,7 @@ def find_chain(directory: str | None) -> Chain:
     return found
 
 
-def _is_chain(root: str) -> bool:
+def is_chain(root: str) -> bool:
     # A run can be watched and cancelled while jobs/ is being replaced.
     return os.path.isdir(f"{root}/jobs") or os.path.isdir(f"{root}/.vsls")
 

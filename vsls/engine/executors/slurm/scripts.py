@@ -9,14 +9,13 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import sys
 from collections.abc import Sequence
 
-import vsls
 from vsls.config.commands import find_program
 from vsls.config.environment import inherited
 from vsls.config.slurm import Demands
 from vsls.engine.executors.slurm.commands import Row
+from vsls.host.identity import own_program
 from vsls.plan.marks import QUEUED, marker_name
 from vsls.sharedfs import notes
 from vsls.sharedfs.publisher import Publisher
@@ -56,12 +55,7 @@ def script_for(root: str, demands: Demands, tasks: Sequence[tuple[str, str]]) ->
     directives = ['#SBATCH "{}"'.format(re.sub(r'["\\]', r"\\\g<0>", option)) for option in demands.directives]
     cases = [f"{task}) set -- {shlex.join(pair)};;" for task, pair in enumerate(tasks)]
     passed_on = [f"--{name}={value}" for name in ("chdir", "signal") if (value := demands.value(name))]
-    command = shlex.join([*_own_command(), "-C", root, "job", *passed_on])
+    command = shlex.join([*own_program(), "-C", root, "job", *passed_on])
     # From /, or Python would take a signal.py in the chain for its own.
     lines = ['case "${SLURM_ARRAY_TASK_ID:-0}" in', *cases, "esac", f'cd / && exec {command} --token "$@"\n']
     return os.fsencode("\n".join([f"#!{shell}", *directives, *lines]))
-
-
-def _own_command() -> list[str]:
-    home = os.path.dirname(os.path.dirname(os.path.abspath(vsls.__file__)))
-    return [sys.executable, home] if os.path.isfile(home) else [sys.executable, "-m", "vsls"]
