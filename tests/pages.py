@@ -10,7 +10,7 @@ from tests.support import ROOT, Process
 
 PAGES = sorted(str(path.relative_to(ROOT)) for path in [*ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
 # The other host is this one, and Slurm runs a job within sbatch, as a cluster without arrays.
-SSH = {"ssh": 'shift; exec "$@"', "module": ""}
+SSH = {"ssh": 'shift; exec "$@"', "module": "", "crontab": '[ "$1" != -l ] || echo "0 2 * * * /bin/true"'}
 SLURM = {
     "sbatch": 'script=$(cat); SLURM_JOB_ID=1 sh -c "$script" >/dev/null; echo 1',
     "squeue": "echo '1|RUNNING|vsls-any|None'",
@@ -30,9 +30,10 @@ def script_of(page):
                 script.append("vsls start")
         elif language == "crontab":
             script.append(block.split(None, 5)[5].replace("/srv/nightly", "."))
-        else:
-            assert language == "sh"
+        elif language == "sh":
             script.append(block)
+        else:
+            assert language in ("text", "ini", "dockerfile")
     return "\n".join(script)
 
 

@@ -2,7 +2,7 @@ import os
 import platform
 import sys
 
-from tools.bench import commands, lists, network, output, peers, sizes, slurm, waiting
+from tools.bench import commands, folders, lists, network, output, peers, sizes, slurm, waiting
 
 PARTS = {
     "peers": peers,
@@ -11,6 +11,7 @@ PARTS = {
     "output": output,
     "commands": commands,
     "waiting": waiting,
+    "folders": folders,
     "network": network,
     "slurm": slurm,
 }

@@ -46,7 +46,7 @@ def workplace(files: dict[str, str], place: str = "tmpfs") -> Iterator[Path]:
     """A folder with these files and the step, which notes its argument in `ledger`."""
     with tempfile.TemporaryDirectory(dir=PLACES.get(place, place)) as folder:
         for name, text in {"step.sh": '#!/bin/sh\necho "$1" >>ledger\n', **files}.items():
-            Path(folder, name).parent.mkdir(exist_ok=True)
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_text(text)
         os.chmod(f"{folder}/step.sh", 0o755)
         yield Path(folder)

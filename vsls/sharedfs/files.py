@@ -11,7 +11,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from vsls.sharedfs.access import Access
 
@@ -73,13 +73,16 @@ def close_quietly(fd: int) -> None:
 
 @cache
 def filesystem_of(path: str) -> str:
-    path, kind, longest = os.path.realpath(path) + "/", "unknown", -1
-    for line in os.fsdecode(read_bytes("/proc/self/mounts")).splitlines():
-        _, point, mounted_kind = line.split(" ")[:3]
-        point = point.replace("\\040", " ").rstrip("/") + "/"
-        if path.startswith(point) and len(point) >= longest:
-            kind, longest = mounted_kind, len(point)
-    return kind
+    path = os.path.realpath(path) + "/"
+    return next((kind for point, kind in _mounts(int(time.monotonic())) if path.startswith(point)), "unknown")
+
+
+@lru_cache(maxsize=1)
+def _mounts(second: int) -> list[tuple[str, str]]:
+    """The innermost and latest first. One reading serves all the chains of a folder."""
+    rows = (line.split(" ") for line in reversed(os.fsdecode(read_bytes("/proc/self/mounts")).splitlines()))
+    mounts = [(point.replace("\\040", " ").rstrip("/") + "/", kind) for _, point, kind, *_ in rows]
+    return sorted(mounts, key=lambda mount: -len(mount[0]))
 
 
 class Files:

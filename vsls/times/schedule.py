@@ -47,6 +47,7 @@ def normalized(text: str) -> str:
     return re.sub(r" ?, ?", ",", " ".join(text.lower().split()))
 
 
+@lru_cache(maxsize=256)
 def parse_rule(text: str) -> Rule:
     words = _SHORTHANDS.get(normalized(text), normalized(text)).split(" ")
     kind, rest = words[0], words[1:]
@@ -146,6 +147,7 @@ def _plain_term(term: str, field: int) -> str:
     raise ValueError(f"a range must count up; for {term}, write {ranges}")
 
 
+@lru_cache(maxsize=256)
 def _cron_days(fields: str) -> Callable[[int, int], set[int]]:
     day, months, weekdays = fields.split()
     if re.fullmatch(r"3[01](?:[-,]3[01])?", day) and weekdays[0] != "*":

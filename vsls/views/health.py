@@ -13,7 +13,7 @@ from vsls.plan.rule import FAILURES
 from vsls.state.report import Health
 from vsls.text import counted, epoch_of, printable, shorten, some_of
 from vsls.views.status import BY_URGENCY, held_names, state_counts, tally
-from vsls.views.terminal import columns, short_time, took
+from vsls.views.terminal import columns, took
 
 GOOD, WARNING, CRITICAL, UNKNOWN = range(4)  # the exit codes of a monitoring plugin
 _WORDS = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
@@ -145,4 +145,6 @@ def _state_of(health: Health) -> str:
 
 
 def _minute(iso_time: str) -> str:
-    return short_time(iso_time)[:16]
+    """In this host's zone, as chains may each have their own."""
+    moment = epoch_of(iso_time)
+    return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M}" if moment else ""
