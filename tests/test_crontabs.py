@@ -76,11 +76,13 @@ def test_a_word_that_may_be_a_user_or_a_program_is_asked_about(chain):
         ("@daily /bin/b\n0 2 * * backup\n", "old.cron:2: expected five time fields"),
         ("@daily /bin/b\n".encode("utf-16"), "old.cron:1: not text in UTF-8"),
         ("no crontab for ops\n", "old.cron:1: expected five"),
+        ("@daily root /bin/b\n@daily deploy it now\n", "old.cron:1: is the word after the time a user?"),
+        (b"NAME=M\xfcller\n@daily /bin/b\n", "old.cron:2: the value of NAME is not in UTF-8"),
         ("@reboot /bin/b\n", "old.cron:1: @reboot"),
         ("@daily /bin/b\n@daily /bin/a\n", "chains/a exists"),
         ("#" * 2**20 + "\n", "larger than 1 MB"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_fault_is_named_and_nothing_is_written(chain, text, why):
     imported(chain, "@daily /bin/a\n")

@@ -144,3 +144,39 @@ def test_output_is_what_the_jobs_printed_and_a_silent_run_sends_none(chain, serv
     lines = mail.get_content().splitlines()
     assert mail["Subject"].endswith("output of a, b") and {f"{7:02000}", "warned", "1", "99999"} <= set(lines)
     assert "bytes left out" in mail.get_content() and len(lines) < 10_000
+
+
+def test_output_is_not_told_again_after_a_resume(chain, web):
+    chain.define(HOOK + """on = "output" | [a] | run = "echo first" | [b] | run = 'echo "vsls: no $(ls go)"; false'""")
+    settled(chain.write("go/1"), "start")
+    (chain / "go/1").rename(chain / "go/2")
+    settled(chain, "resume")
+    told = [[words in body["text"] for words in ("first", "no 1", "no 2")] for body in web.accepted]
+    assert told == [[True, True, False], [False, False, True]]
+
+
+def test_errors_that_alternate_do_not_keep_the_pause_from_growing(chain, web):
+    web.answer = lambda _: 502 + len(web.seen) % 2
+    for command in ("start", *["tick"] * 7):
+        settled(chain.define(HOOK + FAILS), command)
+    assert len(web.seen) == 6
+
+
+def test_a_slip_in_a_list_of_addresses_costs_only_that_address_and_is_named(chain, serve):
+    server = serve(MailServer())
+    chain.define(f'[notify.m] | mail = ["a@x.org; b@x.org,", "c@"] | smtp = "smtp://127.0.0.1:{server.port}" | [a]')
+    assert "1 recipient with no valid address" in chain.run("check", "--notify", code=1)
+    assert server.mails[0][0] == ["a@x.org", "b@x.org"]
+
+
+def test_a_proxy_is_only_for_the_chain_that_names_it(make_chain, serve):
+    folder, proxy, direct = make_chain("folder"), serve(WebServer()), serve(WebServer())
+    for name, variables in {
+        "a": f"http_proxy={proxy.url}",
+        "b": "",
+        "c": f"HTTP_PROXY={proxy.url}\nno_proxy=127.0.0.1",
+    }.items():
+        chain = make_chain(f"folder/{name}").write("env", variables)
+        chain.define(f'[master.defaults] | env_file = "env" | [notify.n] | webhook = "{direct.url}" | [a]')
+    folder.run("check", "--notify")
+    assert (len(proxy.seen), len(direct.seen)) == (1, 2)

@@ -197,3 +197,28 @@ def test_promtool_takes_the_metrics_whatever_a_chain_is_called(folder):
     assert values['vsls_last_success_timestamp_seconds{chain="new"}'] == "0"
     assert values[r'vsls_jobs{chain="b\"a\\d}\\n",state="failed"}'] == "1"
     assert values['vsls_check_status{chain="gone"}'] == "3"
+
+
+def test_check_forgets_neither_a_skipped_night_nor_stopped_ticks_nor_a_failure_that_is_being_resumed(chain):
+    chain.define(DAILY + 'skip_after = "5m" | [a] | GATE | [b]').open()
+    chain.run("tick", **at("01T12:00")), chain.run("tick", **at("02T07:00"))
+    assert check(chain, **at("02T08:00")) == (1, "VSLS WARNING - chain: the run of 2030-01-02 06:00 was skipped")
+    chain.run("start", **at("02T09:00"))
+    assert check(chain, **at("02T09:01"))[0] == 0
+    chain.run("start", "--only", "b", **at("03T09:00"))
+    assert "no tick has come" in check(chain, **at("03T09:01"))[1]
+    chain.write("fail/a").run("start", code=1, **at("03T10:00"))
+    (chain / "go/all").unlink()
+    chain.run("resume", "-d", **at("03T11:00"))
+    until(lambda: len(chain.begun()) == 3)
+    assert check(chain, **at("03T11:01")) == (2, "VSLS CRITICAL - chain: the run for 2030-01-03 failed")
+
+
+def test_a_user_who_may_not_read_the_outbox_is_warned_of_it_too(chain):
+    forbidden = {"fail": ["open .*outbox/", "EACCES", 100, "before"]}
+    chain.define('[notify.x] | on = "ok" | run = "[ -e up ]" | [a]').run("start")
+    chain.is_quiet()
+    assert check(chain, **forbidden)[0] == 1
+    chain.write("up").run("tick", skew=100)
+    chain.is_quiet()
+    assert check(chain, **forbidden)[0] == 0 and chain.spawn("-C", "up", "status", "--check").ends(3)

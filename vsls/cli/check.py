@@ -25,6 +25,7 @@ from vsls.notify.messages import new_message, title_of
 from vsls.plan.reasons import NOT_YET_KNOWN
 from vsls.state import probe
 from vsls.state.chain import Chain
+from vsls.state.folder import Survey
 from vsls.text import counted, printable, quoted, some_of
 from vsls.times.schedule import iso_time
 
@@ -40,7 +41,7 @@ def check_command(parameters: dict[str, str], notify: bool) -> int:
     if isinstance(place, Chain):
         return _tell(_findings(place, parameters, notify))
     twins: dict[str, list[str]] = defaultdict(list)
-    survey = place.survey(lambda chain: (read_sources(chain), list(_findings(chain, parameters, notify, True))), 60)
+    survey = Survey(place, lambda chain: (read_sources(chain), list(_findings(chain, parameters, notify, True))), 60)
     code = OK
     for name, answer in survey.all():
         code = max(code, _tell([answer] if isinstance(answer, Exception) else answer[1], name))
@@ -79,7 +80,8 @@ def _findings(chain: Chain, parameters: dict[str, str], notify: bool, is_one_of_
         yield f"not read, as only jobs/*.toml are: {some_of(others, 10)}"
     try:
         verdict = probe.verdict(chain)
-        yield from [verdict] * (not is_one_of_many or not verdict.endswith(": safe"))
+        if not (is_one_of_many and verdict.endswith(": safe")):
+            yield verdict
         if tables and notify and (tables.notifiers or not is_one_of_many):
             yield from _test_notifiers(chain, tables)
     except UsageError as error:

@@ -18,6 +18,7 @@ from vsls.model import Run, Settings
 from vsls.plan.marks import MASTER
 from vsls.state import runs, snapshots
 from vsls.state.chain import Chain
+from vsls.state.folder import Survey
 
 
 def lead(chain: Chain, work: Callable[[Listener], str | None], detach: bool = False) -> int:
@@ -35,10 +36,16 @@ def lead(chain: Chain, work: Callable[[Listener], str | None], detach: bool = Fa
 
 
 def mind_container() -> None:
+    def grace_in(chain: Chain) -> float:
+        state = runs.current(chain)
+        return snapshots.grace_of(chain, state.run.id) if state else Settings().grace
+
     def grace() -> float:
         with suppress(OSError, VslsError):
-            if state := runs.current(chain := options.find_chain()):
-                return snapshots.grace_of(chain, state.run.id)
+            if isinstance(place := options.find_chain_or_folder(), Chain):
+                return grace_in(place)
+            graces = (answer for _, answer in Survey(place, grace_in).all() if not isinstance(answer, Exception))
+            return max(graces, default=Settings().grace)
         return Settings().grace
 
     if os.getpid() == 1:

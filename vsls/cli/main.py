@@ -45,7 +45,7 @@ Runs a chain of jobs. All its state is files: try `ls status`.
 example: vsls init nightly && cd nightly && vsls start
 `vsls COMMAND --help` says more. Exit codes: 0 ok, 1 failed, 2 wrong usage or
 definition, 3 cancelled, 4 busy or not ready."""
-_INTERRUPTED = 130
+_INTERRUPTED, _CANNOT_TELL = 130, 3
 _OTHER_NAMES = {"run": "start", "stop": "cancel", "ls": "status", "list": "status", "retry": "resume"}
 _BY_MARKER = {**dict.fromkeys(("ok", "done", "end", "mark"), ("done", END)), "skip": ("skipped", SKIP)}
 
@@ -101,6 +101,8 @@ def main() -> None:
         code = _INTERRUPTED
     except (VslsError, OSError) as error:
         code = complain(error)
+        if "--check" in sys.argv and "status" in sys.argv:  # a monitor would take our 2 for a verdict
+            code = _CANNOT_TELL
     os._exit(code)  # freeing every object would take longer than a short command does
 
 

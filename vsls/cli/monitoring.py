@@ -15,7 +15,7 @@ from vsls.observe.health import health_of
 from vsls.observe.reader import RunReader
 from vsls.state import runs
 from vsls.state.chain import Chain
-from vsls.state.folder import Folder
+from vsls.state.folder import Folder, Survey
 from vsls.state.report import Health
 from vsls.views import health, status
 from vsls.views.history import runs_json
@@ -40,7 +40,7 @@ def folder_status(folder: Folder, watch: bool, as_json: bool) -> None:
         reader, found = _look(chain)
         return found, _json_of(reader, None, found) if as_json else {}
 
-    survey, shown = folder.survey(look), None
+    survey, shown = Survey(folder, look), None
     while True:
         began, answers = time.monotonic(), survey.all()
         chains = [(name, answer if isinstance(answer, Exception) else answer[0]) for name, answer in answers]
@@ -75,7 +75,7 @@ def _look(chain: Chain) -> tuple[RunReader | None, Health]:
 
 def _chains_in(place: Chain | Folder) -> health.Chains:
     if isinstance(place, Folder):
-        return place.survey(lambda chain: _look(chain)[1]).all()
+        return Survey(place, lambda chain: _look(chain)[1]).all()
     try:
         return [(os.path.basename(place.root), _look(place)[1])]
     except (VslsError, OSError) as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
+from datetime import datetime
 
 import click
 
@@ -16,7 +17,7 @@ from vsls.config.tables import Tables
 from vsls.errors import OK, UsageError
 from vsls.host.zones import load_zone
 from vsls.state.chain import Chain
-from vsls.state.folder import Folder
+from vsls.state.folder import Folder, Survey
 from vsls.text import printable, show_duration
 from vsls.times.schedule import Schedule, instant_of, iso_time
 
@@ -31,25 +32,27 @@ from vsls.times.schedule import Schedule, instant_of, iso_time
 def next_command(text: str | None, count: int, after: str | None, timezone: str) -> int:
     """Coming times of a schedule; by default of the chain's, or of each chain in a folder."""
     try:
+        zone = load_zone(timezone)
+        moment = parse_time(after) if after else None
         place = options.find_chain_or_folder() if text is None else None
         if isinstance(place, Folder):
-            return _show_folder(place, count or 1, after, timezone)
-        schedule = _schedule_of(place, timezone) if place else Schedule([str(text)], load_zone(timezone))
+            return _show_folder(place, count or 1, moment, timezone)
+        schedule = _schedule_of(place, timezone) if place else Schedule([str(text)], zone)
         if not schedule:
             raise UsageError('this chain has no schedule; give one, as in: vsls next "daily 06:00"')
-        say([line for _, line in _times(schedule, count or 5, after)])
+        say([line for _, line in _times(schedule, count or 5, moment)])
     except (ValueError, OverflowError) as error:
         raise UsageError(str(error)) from None
     return OK
 
 
-def _show_folder(folder: Folder, count: int, after: str | None, timezone: str) -> int:
+def _show_folder(folder: Folder, count: int, after: datetime | None, timezone: str) -> int:
     def times_of(chain: Chain) -> list[tuple[int, str]]:
         schedule = _schedule_of(chain, timezone)
         return list(_times(schedule, count, after)) if schedule else []
 
     code, times = OK, []
-    for name, answer in folder.survey(times_of).all():
+    for name, answer in Survey(folder, times_of).all():
         if isinstance(answer, Exception):
             code = max(code, complain(answer, name))
         else:
@@ -59,9 +62,9 @@ def _show_folder(folder: Folder, count: int, after: str | None, timezone: str) -
     return code
 
 
-def _times(schedule: Schedule, count: int, after: str | None) -> Iterator[tuple[int, str]]:
+def _times(schedule: Schedule, count: int, after: datetime | None) -> Iterator[tuple[int, str]]:
     now, for_people = int(time.time()), os.isatty(1)
-    moment = instant_of(parse_time(after), schedule.zone) if after else now
+    moment = instant_of(after, schedule.zone) if after else now
     for _ in range(count):
         moment = schedule.next_after(moment)
         line = iso_time(moment, schedule.zone)

@@ -45,25 +45,25 @@ def tick_folder(survey: Survey[Chain | None], busy: Sequence[tuple[str, Chain | 
         except (VslsError, OSError) as error:
             return complain(error, name)
 
-    crowd, codes, wake, passed_on = Crowd(), [OK], signals(), 0
-    deadline, answers = time.monotonic() + PATIENCE, list(busy)
+    crowd, wake = Crowd(), signals()
+    codes, passed_on = [OK], 0
+    deadline = time.monotonic() + PATIENCE
     while True:
-        for name, answer in answers:
+        for name, answer in busy:
             if isinstance(answer, Chain):
                 crowd.add(name, partial(tick_one, name, answer))
             elif answer:
                 codes.append(complain(answer, name))
         for number in wake.stops[passed_on:]:
-            passed_on, deadline = passed_on + 1, 0
-            crowd.drop_waiting()
-            for pid in crowd.children:
-                os.kill(pid, number)
+            crowd.stop(number)
+            passed_on += 1
         codes += [code if code >= 0 else FAILED for _, code in crowd.reap()]
-        pause, is_asking = crowd.begin_some(), survey.silent() and time.monotonic() < deadline
+        pause = crowd.begin_some()
+        is_asking = bool(survey.silent()) and time.monotonic() < deadline and not passed_on
         if not (crowd.children or is_asking or pause < math.inf):
             return max([*codes, *(complain(error, name) for name, error in survey.silent())])
         wake.wait(min(pause, 0.05 if is_asking else 60))
-        answers = survey.ask(()) if is_asking else []
+        busy = survey.ask(()) if is_asking else []
 
 
 def _tick(chain: Chain, sources: Sources, progress: Progress) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +11,7 @@ from vsls.config.sources import read_sources
 from vsls.errors import OK
 from vsls.scheduler import idle
 from vsls.state.chain import Chain
+from vsls.state.folder import Survey
 
 
 @options.command("tick", "* * * * * vsls -C /srv/nightly tick >/dev/null")
@@ -19,7 +21,9 @@ def tick_command() -> int:
     if isinstance(place, Chain):
         sources = read_sources(place)
         return OK if idle.until(place, sources) else int(_engine().tick_in_full(place, sources))
-    survey = place.survey(lambda chain: None if idle.until(chain, read_sources(chain)) else chain)
+    if os.getpid() == 1:  # before there are threads
+        _engine().mind_container()
+    survey = Survey(place, lambda chain: None if idle.until(chain, read_sources(chain)) else chain)
     busy = [(name, answer) for name, answer in survey.ask(place.names()) if answer]
     return int(_engine().tick_folder(survey, busy)) if busy or survey.silent() else OK
 

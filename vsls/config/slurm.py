@@ -69,8 +69,8 @@ class Demands(NamedTuple):
 
 def demands_of(job: Job, environment: Environment, variables: Mapping[str, str]) -> Demands:
     """Raises ValueError for an option that vsls can't work with."""
-    for name in filter(inherited().get, _REFUSED_VARIABLES):
-        raise ValueError(f"the variable {name} can't be used: {_OURS_TO_DO}; unset it")
+    if refused := list(filter(inherited().get, _REFUSED_VARIABLES)):
+        raise ValueError(f"the variable {refused[0]} can't be used: {_OURS_TO_DO}; unset it")
     expanded = (_expanded(option, variables) for option in options_in(tuple(job.spec.slurm or ())))
     options = [option for text in expanded if text for option in _as_options(options_in((text,)))]
     directives = _not_replaced(_directives_of(job, environment, variables), options)

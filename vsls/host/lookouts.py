@@ -39,13 +39,15 @@ class Lookouts(Generic[T]):
                 self._calls.append((name, call))
         threads, deadline = self._add_threads(1), time.monotonic() + patience
         while self.unanswered and (self._calls or time.monotonic() < deadline + _STALL):
+            used = time.process_time()
             try:
                 name, answer = self._answers.get(timeout=_STALL)
+                del self.unanswered[name]
+                yield name, answer
             except Empty:
-                threads += self._add_threads(threads)
-                continue
-            del self.unanswered[name]
-            yield name, answer
+                if time.process_time() - used < _STALL / 10:  # else a call is only large, and threads would not help
+                    threads += self._add_threads(threads)
+                    continue
             deadline = time.monotonic() + patience
 
     def _add_threads(self, count: int) -> int:

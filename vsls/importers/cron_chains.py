@@ -88,6 +88,9 @@ class CronChains:
         shell = line.variables.get("SHELL") or "/bin/sh"
         if not re.fullmatch(r"/\S+", shell) or not os.access(shell, os.X_OK):
             raise ValueError(f"its SHELL, {shell}, is not a program here")
+        for key, value in line.variables.items():
+            if os.fsencode(value).decode(errors="ignore").encode() != os.fsencode(value):
+                raise ValueError(f"the value of {key} is not in UTF-8")
         command, given = command_and_input(line.command)
         names = names_for(command)
         choices = concatenated(names, (f"{names[0]}-{number}" for number in count(2)))

@@ -61,8 +61,9 @@ class Crontab:
             return True
         entries = [line for line in self.lines if line.times]
         guesses = [_begins_with_user(line) for line in entries]
-        if False not in guesses and True not in guesses and entries:
-            raise self._fault(entries[0].number, "is the word after the time a user? Say --form system or --form user")
+        if (False in guesses) == (True in guesses) and entries:
+            line = entries[guesses.index(True) if True in guesses else 0]
+            raise self._fault(line.number, "is the word after the time a user? Say --form system or --form user")
         return False not in guesses
 
     def _with_user(self, line: Line) -> Line:

@@ -22,8 +22,8 @@ def write_chains(root: str, chains: Mapping[str, NewChain]) -> None:
     if is_chain(root) or os.stat(root).st_mode & stat.S_IWOTH:
         why = "is a chain itself" if is_chain(root) else "may be written to by everyone"
         raise UsageError(f"{root} {why}, so it can't be a folder of chains; name a new one with -C")
-    for path in filter(os.path.lexists, (f"{root}/{name}" for name in chains)):
-        raise UsageError(f"{path} exists, so nothing was written; name a new folder with -C")
+    if taken := [name for name in chains if os.path.lexists(f"{root}/{name}")]:
+        raise UsageError(f"{root}/{taken[0]} exists, so nothing was written; name a new folder with -C")
     with ExitStack() as undo:
         notifiers = dict.fromkeys(chain.notifier for chain in chains.values() if chain.notifier)
         files = {text: _write_notifier(root, os.fsencode(text), undo) for text in notifiers}

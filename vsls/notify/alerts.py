@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from vsls.errors import DefinitionError
 from vsls.host.signals import has_ended
 from vsls.model import Run
 from vsls.notify import delivery, events
+from vsls.notify.outbox import flag_unsent
 from vsls.sharedfs.files import NO_SPACE
 from vsls.sharedfs.publisher import Publisher
 from vsls.state.chain import Chain
@@ -40,6 +42,8 @@ class Alerts:
         elif self.enabled:
             self.chain.files.remove_tree(self.chain.outbox)
         self.enabled = bool(tables.notifiers)
+        if os.path.exists(self.chain.unsent):
+            flag_unsent(self.chain)
         self._tells_start = any("start" in table["on"] for table in tables.notifiers.values())
 
     def tell_start(self, run: Run) -> None:

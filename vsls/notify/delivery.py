@@ -19,7 +19,7 @@ from vsls.host.signals import fork, log_traceback
 from vsls.model import Settings
 from vsls.notify import events, wording
 from vsls.notify.messages import freeze, message_of, next_due, note_attempt
-from vsls.notify.outbox import box_of, outbox_of
+from vsls.notify.outbox import box_of, flag_unsent, outbox_of
 from vsls.sharedfs.locks import Lock
 from vsls.sharedfs.publisher import Publisher
 from vsls.sharedfs.records import Value
@@ -108,6 +108,7 @@ def _deliver_box(chain: Chain, name: str, eager: bool) -> None:
             except NotSent as error:
                 failure = error
             record.update(publisher, partial(note_attempt, name, message, failure))
+            flag_unsent(chain)
             if failure and not failure.only_this:
                 break
         lock.release()

@@ -5,12 +5,12 @@ Failures and results derive from the markers, so a crash loses none: whoever com
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from zlib import crc32
 
 from vsls.model import Run, Settings
 from vsls.notify import wording
-from vsls.notify.outbox import box_of, outbox_of
+from vsls.notify.outbox import box_of, flag_unsent, outbox_of
 from vsls.notify.retries import start_afresh
 from vsls.notify.wording import MOST_DETAILED, MOST_EVENTS, Event
 from vsls.plan.marks import FAIL, LOST, MASTER_CANCEL, MASTER_END, START, job_and_kind, marker_name
@@ -19,7 +19,7 @@ from vsls.sharedfs.publisher import Publisher
 from vsls.sharedfs.records import Value
 from vsls.state import runs
 from vsls.state.chain import Chain
-from vsls.state.logs import Printed, last_lines, printed
+from vsls.state.logs import last_lines, printed
 from vsls.state.runs import RunState
 from vsls.text import epoch_of, printable, shorten, show_duration, some_of
 
@@ -49,6 +49,7 @@ def note_test_passed(chain: Chain, name: str) -> None:
     if name in outbox_of(chain).read()[1].get("boxes", ()):
         with Publisher(chain.files, chain.drafts, Settings().lost_after) as publisher:
             outbox_of(chain).update(publisher, lambda outbox: start_afresh(box_of(outbox, name)))
+        flag_unsent(chain)
 
 
 def go_back_to(chain: Chain, publisher: Publisher, earlier: RunState) -> None:
@@ -100,7 +101,7 @@ def collect(chain: Chain, publisher: Publisher) -> None:
             if name in (MASTER_CANCEL, MASTER_END):
                 _queue_result(outbox, state, name, fields)
             if name == MASTER_END and any("output" in table["on"] for table in outbox.get("notifiers", {}).values()):
-                _queue_output(outbox, state.run, printed(chain.run(state.run.id).path, publisher.beat))
+                _queue_output(chain, outbox, state.run, publisher.beat)
 
     outbox_of(chain).update(publisher, change)
 
@@ -156,7 +157,10 @@ def _queue_result(outbox: Value, state: RunState, marker: str, fields: dict[str,
         _queue(outbox, *[recovery] * recovered, {**event, "kind": "ok", "text": text})
 
 
-def _queue_output(outbox: Value, run: Run, logs: Printed) -> None:
+def _queue_output(chain: Chain, outbox: Value, run: Run, between: Callable[[], object]) -> None:
+    told = outbox.get("printed", {}).get(run.id, {})
+    logs = printed(chain.run(run.id).path, told, between)
+    outbox["printed"] = {run.id: {**told, **logs.sizes}}
     if logs.texts:
         _queue(outbox, {**_about(run), "kind": "output", "text": wording.output(run.id, logs.texts, logs.jobs)})
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import smtplib
 import socket
 import ssl
@@ -18,7 +19,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from vsls.errors import NotSent, PartlySent
 from vsls.host.identity import host_name
 from vsls.notify.parcel import Parcel
-from vsls.text import hash_of, printable
+from vsls.text import counted, hash_of, printable
 
 _TO_CONNECT = 20
 _FOR_A_REPLY = 600  # RFC 5321's longest. To give up sooner after the last line makes a second copy.
@@ -26,11 +27,11 @@ _Refusals = Mapping[str, tuple[int, bytes]]
 
 
 def sender_of(parcel: Parcel) -> str:
-    return _mailboxes([parcel.addresses.sender or f"vsls@{host_name()}"])[0][1]
+    return _senders(parcel)[0][1]
 
 
 def mail_of(parcel: Parcel) -> EmailMessage:
-    senders = _mailboxes([parcel.addresses.sender or f"vsls@{host_name()}"])
+    senders = _senders(parcel)
     recipients, text = _mailboxes(parcel.addresses.recipients), parcel.text
     mail = EmailMessage(policy.default.clone(utf8=not all(address.isascii() for _, address in senders + recipients)))
     for header, mailboxes in (("From", senders), ("To", recipients)):
@@ -121,15 +122,33 @@ def _is_loopback(host: str, port: int) -> bool:
     return all(ip_address(found[4][0]).is_loopback for found in socket.getaddrinfo(host, port))
 
 
+def complain_of_invalid(parcel: Parcel) -> None:
+    """Once the others have the message."""
+    if count := sum(not _parsed(text) for text in _split(parcel.addresses.recipients)):
+        raise PartlySent("", f"{counted(count, 'recipient')} with no valid address", [])
+
+
+def _senders(parcel: Parcel) -> list[tuple[str, str]]:
+    return _mailboxes([parcel.addresses.sender or f"vsls@{host_name()}"])
+
+
 def _mailboxes(texts: Sequence[str]) -> list[tuple[str, str]]:
     """Names and addresses, with each domain in ASCII."""
-    mailboxes = []
-    for name, address in filter(any, getaddresses(list(texts))):
-        user, at, domain = address.partition("@")
-        mailboxes.append((name, user + at + ".".join(map(_in_ascii, domain.split(".")))))
-    if not mailboxes:
-        raise NotSent("an address is not valid")
-    return mailboxes
+    if mailboxes := list(filter(None, map(_parsed, _split(texts)))):
+        return mailboxes
+    raise NotSent("an address is not valid")
+
+
+def _split(texts: Sequence[str]) -> list[str]:
+    """Versions of Python differ on what to make of a list with a slip in it."""
+    return [part for text in texts for part in re.findall(r'(?:"[^"]*"|[^,;])+', text) if part.strip()]
+
+
+def _parsed(text: str) -> tuple[str, str] | None:
+    (name, address), *more = getaddresses([text])
+    user, at, domain = address.partition("@")
+    is_valid = user and bool(at) == bool(domain) and not more and address.count("@") == min(text.count("@"), 1)
+    return (name, user + at + ".".join(map(_in_ascii, domain.split(".")))) if is_valid else None
 
 
 def _in_ascii(label: str) -> str:

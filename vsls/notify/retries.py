@@ -23,9 +23,10 @@ def note_failure(box: Value, message: Value, failure: NotSent) -> None:
         if failure.lasting and entry not in box["dropped"]:
             note_dropped(box, entry)
         failure = NotSent(failure.passing, only_this=True)
-    # Another kind of error means that somebody is at work on it.
-    tries = message.get("tries", 0) + 1 if message.get("error", "")[:12] == str(failure)[:12] else 1
-    message.update(error=str(failure), refused=failure.only_this, tried=int(time.time()), tries=min(tries, 20))
+    tries = min(message.get("tries", 0) + 1, 20)
+    # Another kind of error may mean that somebody is at work on it.
+    is_news = tries < 2 * _QUICK_TRIES and message.get("error", "")[:12] != str(failure)[:12]
+    message.update(error=str(failure), refused=failure.only_this, tried=int(time.time()), tries=tries, is_news=is_news)
     message["wait"] = min(failure.wait, _LONGEST_ASKED)
 
 
@@ -42,5 +43,8 @@ def start_afresh(box: Value) -> None:
 
 def _rested_at(message: Value) -> float:
     tried, beyond = message.get("tried", 0), message.get("tries", 0) - _QUICK_TRIES
-    pause = max(min(_FIRST_PAUSE * 2**beyond, _LONGEST_PAUSE) if beyond >= 0 else 0, message.get("wait", 0))
+    is_news = message.get("is_news")
+    pause = max(
+        min(_FIRST_PAUSE * 2**beyond, _LONGEST_PAUSE) if beyond >= 0 and not is_news else 0, message.get("wait", 0)
+    )
     return float(tried + pause) if pause > 0 and tried < time.time() + _LONGEST_PAUSE else 0  # else a clock was ahead

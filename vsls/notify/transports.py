@@ -83,6 +83,7 @@ class _Sender:
             self._pipe([sendmail, "-t", "-i", *envelope], mail.mail_of(parcel).as_bytes(), "sendmail")
         else:
             raise NotSent("this host has no sendmail; set smtp")
+        mail.complain_of_invalid(parcel)
 
     def _pipe(self, command: list[str], data: bytes, what: str) -> None:
         self.process = subprocess.Popen(

@@ -25,13 +25,19 @@ class Crowd:
     def drop_waiting(self) -> None:
         self._waiting.clear()
 
+    def stop(self, number: int) -> None:
+        """Each child leads a session, so a signal for us does not reach them by itself."""
+        self.drop_waiting()
+        for pid in self.children:
+            os.kill(pid, number)
+
     def begin_some(self) -> float:
         """Returns the seconds until more may begin; infinite if none is waiting."""
         now = time.monotonic()
         self._young = {
             pid: since for pid, since in self._young.items() if pid in self.children and now < since + _YOUNG
         }
-        with suppress(BlockingIOError):  # no process is to be had just now
+        with suppress(OSError):  # no process is to be had just now
             while self._waiting and len(self._young) < _MOST_YOUNG:
                 name, work = next(iter(self._waiting.items()))
                 pid = fork(work, keep=(1, 2))

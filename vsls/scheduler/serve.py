@@ -6,7 +6,6 @@ import gc
 import math
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -16,7 +15,7 @@ from typing import NamedTuple
 from vsls.config.sources import read_sources
 from vsls.engine.join import join
 from vsls.engine.listener import Listener
-from vsls.errors import OK, USAGE, Busy, DefinitionError, UsageError, VslsError, explain
+from vsls.errors import OK, Busy, DefinitionError, Fenced, UsageError, VslsError, explain
 from vsls.host.identity import host_name
 from vsls.host.signals import redirect_output, signals
 from vsls.scheduler import idle, serve_lock
@@ -27,13 +26,13 @@ from vsls.sharedfs.files import read_bytes
 from vsls.sharedfs.liveness import Liveness
 from vsls.state import runs
 from vsls.state.chain import Chain
-from vsls.state.folder import PATIENCE, Folder, find
+from vsls.state.folder import PATIENCE, Folder, Survey, find
 from vsls.text import printable, safe_name
 from vsls.times.pace import Pace
 
 _ROUND = 1.0
-_BUSY_ROUND = 5.0  # while a child leads a run, the definitions are broken, or each look is a request to a server
-_LED_A_RUN = 10  # a child's exit code
+_BUSY_ROUND = 5.0  # while a chain keeps having work, or each look is a request to a server
+_LED_A_RUN, _COMPLAINED = 10, 11  # a child's exit codes
 _LARGEST_LOG = 10 << 20
 # A run starts sooner for having these, and an upgrade under our feet can't mix two versions.
 _NEEDED_LATER = ("cronsim", "zoneinfo", "psutil", "vsls.notify.transports")
@@ -47,6 +46,17 @@ class Look(NamedTuple):
     fingerprint: str
     idle_until: float | None
     cost: float
+
+
+class Member:
+    """What the loop knows of one chain."""
+
+    def __init__(self) -> None:
+        self.next_round = 0.0
+        self.pace = Pace(400)
+        self.fingerprint = ""  # of the job files, if the last round had work
+        self.has_complained = False  # of those
+        self.trouble = ""
 
 
 def serve(directory: str, make_listener: MakeListener, detach: Callable[[int], None] | None) -> int:
@@ -67,12 +77,8 @@ class Server:
         self.directory, self.place = directory, find(directory)
         self.make_listener, self.crowd = make_listener, crowd
         self.log = ""
-        self._survey = self.place.survey(_look) if isinstance(self.place, Folder) else None
-        self._next_round: dict[str, float] = {}
-        self._pace: dict[str, Pace] = defaultdict(lambda: Pace(400))
-        self._fingerprint: dict[str, str] = {}
-        self._broken_for: dict[str, str] = {}  # the job files that the last round complained of
-        self._trouble: dict[str, str] = {}
+        self._survey = Survey(self.place, _look) if isinstance(self.place, Folder) else None
+        self._members: dict[str, Member] = {}
 
     def serve(self, detach: Callable[[int], None] | None) -> None:
         wake = signals()
@@ -85,8 +91,8 @@ class Server:
                 self._reap()
                 began = time.monotonic()
                 for name, look in self._looks(began):
-                    self._next_round[name] = self._act_on(name, look, began)
-                next_round = min(self._next_round.values(), default=began + _BUSY_ROUND)
+                    self._act_on(name, self._members.setdefault(name, Member()), look, began)
+                next_round = min((one.next_round for one in self._members.values()), default=began + _BUSY_ROUND)
                 wake.wait(min(next_round - time.monotonic(), self.crowd.begin_some()))
             self.crowd.drop_waiting()
             self._say("stopped" if wake.stops else f"{printable(self.directory)} leads elsewhere now")
@@ -100,35 +106,37 @@ class Server:
         """At the chains whose round has come."""
         try:
             names = self.place.names() if isinstance(self.place, Folder) else [""]
-            due = [name for name in names if self._next_round.get(name, 0) <= now]
-            self._next_round = {name: self._next_round.get(name, 0) for name in names}
-            self._next_round.update(dict.fromkeys(due, _round_after(now, _BUSY_ROUND)))
+            self._members = {name: self._members.get(name) or Member() for name in names}
+            due = [name for name, member in self._members.items() if member.next_round <= now]
+            for name in due:
+                self._members[name].next_round = _round_after(now, _BUSY_ROUND)
             if self._survey:
                 return [*self._survey.ask(due), *self._survey.silent(PATIENCE)]
             assert isinstance(self.place, Chain)
             return [("", _look(self.place))] if due else []
         except (OSError, VslsError) as error:
-            self._next_round = {}
+            self._members = {"": self._members.get("") or Member()}
             return [("", error)]
 
-    def _act_on(self, name: str, look: Look | Exception, now: float) -> float:
-        """Returns the time of its next round."""
+    def _act_on(self, name: str, member: Member, look: Look | Exception, now: float) -> None:
+        member.next_round, told, member.trouble = _round_after(now, _BUSY_ROUND), member.trouble, ""
         if isinstance(look, Exception):
-            if self._trouble.get(name) != (text := printable(f"{name}: " * bool(name) + explain(look))):
-                self._say(text)
-            self._trouble[name] = text
-            return _round_after(now, _BUSY_ROUND)
-        self._trouble.pop(name, None)
-        if look.idle_until:
-            pause = self._pace[name].pause_after(look.cost * len(self._next_round))
-            usual = _BUSY_ROUND if look.chain.files.shared else math.ceil(max(pause, _ROUND))
-            return min(_round_after(now, usual), time.monotonic() + look.idle_until - time.time() + 0.002)
-        self._fingerprint[name], at_work = look.fingerprint, list(self.crowd.children.values()).count(name)
-        with suppress(OSError):
-            self._rotate_log()
-        if at_work < 3:
-            self.crowd.add(name, partial(self._work, name, look.chain, may_join=not at_work))
-        return _round_after(now, _BUSY_ROUND if at_work or self._broken_for.get(name) == look.fingerprint else _ROUND)
+            member.trouble = printable(f"{name}: " * bool(name) + explain(look))
+            if member.trouble != told:
+                self._say(member.trouble)
+        elif look.idle_until:
+            pause = math.ceil(max(member.pace.pause_after(look.cost * len(self._members)), _ROUND))
+            usual = _round_after(now, _BUSY_ROUND if look.chain.files.shared else pause)
+            member.next_round = min(usual, time.monotonic() + look.idle_until - time.time() + 0.002)
+            member.fingerprint = ""
+        else:
+            if look.fingerprint != member.fingerprint:
+                member.next_round = _round_after(now, _ROUND)
+                member.fingerprint, member.has_complained = look.fingerprint, False
+            with suppress(OSError):
+                self._rotate_log()
+            if (at_work := list(self.crowd.children.values()).count(name)) < 3:
+                self.crowd.add(name, partial(self._work, name, look.chain, member.has_complained, may_join=not at_work))
 
     def _choose_log(self) -> str:
         """Appends from two hosts lose lines, so only the first host writes serve.log."""
@@ -149,9 +157,10 @@ class Server:
 
     def _reap(self) -> None:
         for name, code in self.crowd.reap():
-            self._broken_for[name] = self._fingerprint.get(name, "") if code == USAGE else ""
-            if code == _LED_A_RUN:  # it may have kept a time waiting
-                self._next_round[name] = 0
+            if member := self._members.get(name):
+                member.has_complained = code == _COMPLAINED
+                if code == _LED_A_RUN:  # it may have kept a time waiting
+                    member.next_round = 0
 
     def _rotate_log(self) -> None:
         with suppress(FileNotFoundError):
@@ -162,15 +171,15 @@ class Server:
                     redirect_output(self.place.files.open_log(self.log))
                 self._say(f"serving on {host_name()}, pid {os.getpid()}")
 
-    def _work(self, name: str, chain: Chain, may_join: bool) -> int:
+    def _work(self, name: str, chain: Chain, has_complained: bool, may_join: bool) -> int:
         listener, label = self.make_listener(name, chain), f"{printable(name)}: " * bool(name)
         signals()
         try:
             results = tick(chain, read_sources(chain), listener, serving=True)
-        except DefinitionError as error:
-            if self._broken_for.get(name) != self._fingerprint[name]:
-                self._say(f"{label}no run can start:\n{error}")
-            return USAGE
+        except (OSError, VslsError) as error:
+            if not has_complained and not isinstance(error, Fenced):
+                self._say(label + "no run can start:\n" * isinstance(error, DefinitionError) + explain(error))
+            return _COMPLAINED
         holder = notes.owner_in(runs.master_lock(chain).holder(Liveness())) if may_join and not results else None
         if holder and not holder.is_here:
             with suppress(Busy):

@@ -33,6 +33,7 @@ class Chain:
         self.idle = f"{state}/idle"
         self.broken = f"{state}/broken"  # there while ticks can start no run
         self.outbox = f"{state}/outbox"
+        self.unsent = f"{state}/unsent"  # there while a message needs help, for those who may not read the outbox
         self.outbox_locks = f"{state}/senders"
         self.serve_locks = f"{state}/serve"
         self.serve_log = f"{state}/serve.log"

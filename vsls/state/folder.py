@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Generic, TypeVar
@@ -64,16 +64,13 @@ class Folder:
             raise VslsError(f"{path}: {_OPEN_TO_ALL}")
         return os.path.realpath(path) if os.path.islink(path) else path
 
-    def survey(self, look: Callable[[Chain], T], patience: float = PATIENCE) -> Survey[T]:
-        return Survey(self, look, patience)
-
     def has_chains(self) -> bool:
         lookouts: Lookouts[str] = Lookouts()
         answers = lookouts.ask({name: partial(self.root_of, name) for name in self.names()}, 0.5)
         return any(isinstance(answer, str) for _, answer in answers) or bool(lookouts.unanswered)
 
     def asking_for_one(self) -> UsageError:
-        names = [name for name, answer in self.survey(lambda _: None, 0.5).all() if answer is None]
+        names = [name for name, answer in Survey(self, lambda _: None, 0.5).all() if answer is None]
         shown = printable(some_of(names, 20))
         return UsageError(f"{self.root} is a folder of chains; choose one with -C or cd: {shown}")
 
@@ -81,7 +78,7 @@ class Folder:
 class Survey(Generic[T]):
     """One look at each chain of a folder. The answer for a chain that is unreadable or hangs is an exception."""
 
-    def __init__(self, folder: Folder, look: Callable[[Chain], T], patience: float) -> None:
+    def __init__(self, folder: Folder, look: Callable[[Chain], T], patience: float = PATIENCE) -> None:
         self._folder, self._look, self._patience = folder, look, patience
         self._lookouts: Lookouts[T] = Lookouts()
         self._name_of: dict[str, str] = {}  # by the real path, so that a chain that is linked twice counts once
@@ -97,25 +94,21 @@ class Survey(Generic[T]):
             (name, error) for name, since in self._lookouts.unanswered.items() if time.monotonic() >= since + seconds
         ]
 
-    def as_they_come(self) -> Iterator[tuple[str, T | Exception]]:
-        yield from self.ask(self._folder.names())
-        for name, answer in self._lookouts.ask({}, self._patience):
-            yield from [(name, answer)] * (not isinstance(answer, NoChain))
-        yield from self.silent()
-
     def all(self) -> list[tuple[str, T | Exception]]:
-        return sorted(self.as_they_come(), key=lambda answer: answer[0])
+        """By name."""
+        return sorted([*self.ask(self._folder.names(), self._patience), *self.silent()], key=lambda answer: answer[0])
 
     def _look_at(self, name: str) -> T:
         root = self._folder.root_of(name)
-        if (twin := self._name_of.setdefault(root, name)) != name:
-            with suppress(NoChain, VslsError):  # the other link may have gone since
-                if self._folder.root_of(twin) == root:
-                    root = ""
-            if not root:
-                raise NoChain
-            self._name_of[root] = name
+        if (twin := self._name_of.setdefault(root, name)) != name and self._still_leads_to(twin, root):
+            raise NoChain
+        self._name_of[root] = name
         return self._look(Chain(root))
+
+    def _still_leads_to(self, name: str, root: str) -> bool:
+        with suppress(NoChain, VslsError):
+            return self._folder.root_of(name) == root
+        return False
 
 
 def find(directory: str | None) -> Chain | Folder:
@@ -130,6 +123,8 @@ def find(directory: str | None) -> Chain | Folder:
         if directory or root == "/":
             break
         root = os.path.dirname(root)
+    if os.path.isdir(start) and not os.access(start, os.X_OK):
+        raise UsageError(f"{start}: Permission denied")
     with suppress(OSError):
         if _is_open_to_all(start):
             passed_over = " (everyone may write to it, so it is not searched for chains)"

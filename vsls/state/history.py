@@ -108,6 +108,17 @@ class History:
         newest = self.newest(lambda entry: entry.whole)
         return newest if newest != self._current_entry else None
 
+    def last_passed(self) -> Entry | None:
+        """The latest time that did not fire, unless there is a whole run for its window or a later one."""
+        newest = self.newest(lambda entry: entry.whole)
+        end = epoch_of(newest.window_end) or 0 if newest else 0
+        for entry in self.entries():
+            if not entry.run:
+                return entry if (epoch_of(entry.window_end) or 0) > end else None
+            if (epoch_of(entry.time) or 0) <= end:
+                break
+        return None
+
     def newest(self, counts: Callable[[Entry], bool]) -> Entry | None:
         """The latest run of the newest window, among those that count."""
         found, end = None, 0.0

@@ -5,8 +5,9 @@ from __future__ import annotations
 import codecs
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from vsls.plan.marks import MASTER
@@ -14,6 +15,7 @@ from vsls.text import LONGEST_LINE, printable, shorten
 
 _TAIL_BYTES = 256 * 1024
 _MOST_PRINTED, _PRINTED_BYTES = 30, 60_000
+_OWN_NOTE = r"vsls: (attempt \d|run again at|no further attempt|.*; trying again)"
 
 
 def tail_of(path: str, after: int = 0) -> bytes:
@@ -35,32 +37,34 @@ def last_lines(path: str, count: int, after: int = 0) -> list[str]:
 
 class Printed(NamedTuple):
     texts: dict[str, str]  # by job
+    sizes: dict[str, int]  # of those logs
     jobs: int  # that have printed anything
 
 
-def printed(folder: str, between: Callable[[], object]) -> Printed:
-    """What the jobs of a run have printed: of a long log its beginning and end, and of many logs the first."""
-    logs = []
-    for name in sorted(os.listdir(folder)):
+def printed(folder: str, known: Mapping[str, int], between: Callable[[], object]) -> Printed:
+    """What a run's jobs have printed beyond the `known` sizes: of a long log both ends, and of many the first."""
+    sizes = {}
+    for job in sorted(name[:-4] for name in os.listdir(folder) if name.endswith(".log") and name[:-4] != MASTER):
         between()
         with suppress(OSError):
-            if name.endswith(".log") and name != f"{MASTER}.log" and (size := os.stat(f"{folder}/{name}").st_size):
-                logs.append((name, size))
-    texts, shown = {}, logs[:_MOST_PRINTED]
-    for name, size in shown:
+            if (size := os.stat(f"{folder}/{job}.log").st_size) > known.get(job, 0):
+                sizes[job] = size
+    texts, shown = {}, dict(islice(sizes.items(), _MOST_PRINTED))
+    for job, size in shown.items():
         with suppress(OSError):
-            text = _both_ends(f"{folder}/{name}", size, _PRINTED_BYTES // len(shown))
-            if not all(line.startswith("vsls: ") for line in text.split("\n")):
-                texts[name.removesuffix(".log")] = text
-    return Printed(texts, len(texts) + len(logs) - len(shown))
+            text = _both_ends(f"{folder}/{job}.log", known.get(job, 0), size, _PRINTED_BYTES // len(shown))
+            if not all(re.match(_OWN_NOTE, line) for line in text.split("\n")):
+                texts[job] = text
+    return Printed(texts, shown, len(texts) + len(sizes) - len(shown))
 
 
-def _both_ends(path: str, size: int, most: int) -> str:
+def _both_ends(path: str, start: int, end: int, most: int) -> str:
     with open(path, "rb") as log:
-        data = log.read(most if size <= most else most // 2)
-        if size > most:
-            log.seek(size - most // 2)
-            data += f"\n[... {size - most:,} bytes left out ...]\n".encode() + log.read(most // 2)
+        log.seek(start)
+        data = log.read(end - start if end - start <= most else most // 2)
+        if end - start > most:
+            log.seek(end - most // 2)
+            data += f"\n[... {end - start - most:,} bytes left out ...]\n".encode() + log.read(most // 2)
     return "\n".join(map(_readable, data.removesuffix(b"\n").split(b"\n")))
 
 

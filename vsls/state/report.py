@@ -22,10 +22,11 @@ class Health(NamedTuple):
     report: RunReport | None  # of the current or last run
     last_whole: Entry | None  # of the newest window, and not still running
     last_ok: float | None  # when the newest window that has succeeded did so
+    passed: Entry | None  # the latest scheduled time, if it was missed or skipped and has had no run since
     held: Sequence[str]
     faults: Sequence[str]
     unsent: Sequence[Unsent]
     is_forbidden: bool  # this user may not read the job files, so the faults may be none
-    is_late: bool = False
+    is_late: bool
     next: str = ""
     overdue: str = ""  # the latest scheduled time, if no tick has come for it

@@ -41,6 +41,8 @@ def problems(health: Answer) -> list[tuple[int, str, str]]:
     if health.overdue:
         found.append((CRITICAL, "overdue", f"no tick has come for the run of {_minute(health.overdue)}"))
     found += _problems_of_runs(health)
+    if passed := health.passed:
+        found.append((WARNING, "missed", f"the run of {_minute(passed.window_end)} was {passed.result}"))
     found += [(WARNING, "late", "the run is late")] * health.is_late
     found += [(WARNING, "held", f"held: {held_names(health.held)}")] * bool(health.held)
     if stuck := [message for message in health.unsent if message.needs_help]:
