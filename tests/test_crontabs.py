@@ -35,13 +35,20 @@ def test_each_line_becomes_a_private_chain_and_what_cannot_is_named_and_stays(ei
     tick, *staying = [line for line in told.splitlines() if line[0] != "#"]
     assert sorted(os.listdir(either / "chains")) == sorted([*NAMES, "notify.toml"])
     assert staying == [line for line in CRONTAB.splitlines()[1:10] if "=" in line or "@r" in line or "never" in line]
-    for words in ("line 3 stays in cron: @reboot", "line 10 stays", "not carried over: RANDOM_DELAY"):
+    for words in ("line 3 stays in cron: vsls has no @reboot", "line 10 stays", "not carried over: RANDOM_DELAY"):
         assert words in told
     assert all((either / "chains" / name).stat().st_mode & 0o077 == 0 for name in NAMES)
     assert [(either / f"chains/{name}/jobs/notify.toml").exists() for name in NAMES] == [False, *[True] * 4]
     assert os.system(f"env -i {tick.removeprefix('* * * * * ')}") == 0
     assert all((either / f"chains/{name}/.vsls/schedule").exists() for name in NAMES)
     assert "2030-01-06T03:00:00+09:00  pg_dump" in either.run("-C", "chains", "next", "--after", "2030-01-01")
+
+
+def test_a_chain_is_named_after_the_program_that_does_the_work_and_keeps_its_comment(chain):
+    lines = ["sudo -u postgres vacuumdb", "bash -lc 'cd /app && rake db:sweep'", "for d in a b; do du $d; done"]
+    imported(chain, "# ask first\n" + "".join(f"@daily {line}\n" for line in lines), "--form", "user")
+    assert sorted(os.listdir(chain / "chains")) == ["du", "notify.toml", "rake", "vacuumdb"]
+    assert chain.lines("chains/vacuumdb/jobs/chain.toml")[0] == "# ask first"
 
 
 def test_a_time_that_was_missed_is_not_made_up(chain):
@@ -78,7 +85,7 @@ def test_a_word_that_may_be_a_user_or_a_program_is_asked_about(chain):
         ("no crontab for ops\n", "old.cron:1: expected five"),
         ("@daily root /bin/b\n@daily deploy it now\n", "old.cron:1: is the word after the time a user?"),
         (b"NAME=M\xfcller\n@daily /bin/b\n", "old.cron:2: the value of NAME is not in UTF-8"),
-        ("@reboot /bin/b\n", "old.cron:1: @reboot"),
+        ("@reboot /bin/b\n", "old.cron:1: vsls has no @reboot"),
         ("@daily /bin/b\n@daily /bin/a\n", "chains/a exists"),
         ("#" * 2**20 + "\n", "larger than 1 MB"),
     ],

@@ -144,6 +144,7 @@ def test_check_is_critical_once_the_ticks_have_stopped_and_not_before(chain):
         "VSLS CRITICAL - chain: no tick has come for the run of 2030-01-02 06:00",
     )
     assert chain.status(**at("02T06:06"))["overdue"] == "2030-01-02T06:00:00+00:00"
+    assert "no tick has come" in chain.run("status", **at("02T06:06"))
     chain.run("hold")
     assert check(chain, **at("02T06:06"))[0] == 1 and chain.status()["held"] == ["master"]
     chain.run("release"), chain.run("tick", **at("02T07:00"))

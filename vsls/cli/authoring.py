@@ -60,7 +60,7 @@ def init_command(directory: str) -> None:
     say([f"Run it: {options.own_command(root and os.path.normpath(root))} start"])
 
 
-@options.command("import", "crontab -l >old.cron && vsls -C chains import old.cron >new.cron")
+@options.command("import", "crontab -l | vsls -C chains import -")
 @click.argument("old", type=click.Path(readable=False))
 @click.option(
     "--form", type=click.Choice(["user", "system"]), help="Whether each line names a user, if that is unclear."

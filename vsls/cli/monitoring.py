@@ -17,6 +17,7 @@ from vsls.state import runs
 from vsls.state.chain import Chain
 from vsls.state.folder import Folder, Survey
 from vsls.state.report import Health
+from vsls.text import printable
 from vsls.views import health, status
 from vsls.views.history import runs_json
 
@@ -59,6 +60,12 @@ def folder_status(folder: Folder, watch: bool, as_json: bool) -> None:
             return
         shown = states
         time.sleep(min(max((time.monotonic() - began) * 10, 0.5), 10))
+
+
+def troubles(chain: Chain) -> list[str]:
+    """Those that no run shows."""
+    found = health.problems(_look(chain)[1])
+    return [printable(text) for _, word, text in found if word in ("broken", "overdue", "missed", "late")]
 
 
 def chain_json(chain: Chain, reader: RunReader | None, chosen: Sequence[int] | None) -> str:

@@ -80,7 +80,7 @@ def serve_command(detach: bool, stop: bool) -> int:
     place = options.find_chain_or_folder()
     if stop:
         pid = serve_lock.stop(place)
-        say([f"stopped vsls serve (pid {pid})" if pid else "no vsls serve runs on this host"])
+        say([f"stopped vsls serve (pid {pid})" if pid else "no vsls serve runs on this host for this directory"])
         return OK
     mind_container()
     # The log is read from anywhere.

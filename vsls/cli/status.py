@@ -22,6 +22,7 @@ from vsls.observe.reader import RunReader
 from vsls.plan.graph import select
 from vsls.state import runs
 from vsls.state.chain import Chain
+from vsls.text import epoch_of
 from vsls.times.schedule import iso_time
 from vsls.views import status
 
@@ -75,7 +76,10 @@ def _monitoring() -> Any:
 
 def _text(chain: Chain, reader: RunReader | None, chosen: Sequence[int] | None) -> list[str]:
     holds, command, colour = runs.holds(chain, reader.state if reader else None), options.own_command(), wants_colour()
-    outlook = status.outlook(_next_time(chain), holds, os.path.exists(chain.broken), unsent(chain))
+    next_time, has_passed = _schedule_news(chain, reader)
+    outlook = status.outlook(next_time, holds, unsent(chain))
+    if has_passed or os.path.exists(chain.broken):
+        outlook += _monitoring().troubles(chain)
     if not reader:
         return [f"no run yet; `{command} start` begins one", *outlook]
     report, rows = reader.report(), status.rows_of(reader.plan, chosen)
@@ -88,8 +92,10 @@ def _text(chain: Chain, reader: RunReader | None, chosen: Sequence[int] | None) 
     ]
 
 
-def _next_time(chain: Chain) -> str:
+def _schedule_news(chain: Chain, reader: RunReader | None) -> tuple[str, bool]:
+    """The next time, and whether one has passed since this run's."""
     with suppress(VslsError, ValueError):
         if schedule := schedule_in(read_sources(chain)):
-            return iso_time(schedule.next_after(int(time.time())), schedule.zone)
-    return ""
+            now, end = int(time.time()), epoch_of(reader.run.window_end if reader else "") or 0
+            return iso_time(schedule.next_after(now), schedule.zone), schedule.last_by(now) > end
+    return "", False

@@ -6,8 +6,9 @@ import os
 import re
 
 _PREPARING = {"cd", "test", "[", "[[", "command", "sleep", "export", "set", "source", ".", "umask", "ulimit", "mkdir"}
+_PREPARING |= {"for", "while", "fi", "done"}
 _WRAPPING = (
-    r"nice|ionice|nohup|flock|timeout|env|sudo|exec|chronic|time|run-parts"
+    r"if|then|else|do|!|nice|ionice|nohup|flock|timeout|env|sudo|exec|chronic|time|run-parts"
     r"|(ba|da|z)?sh|python[\d.]*|php[\d.]*|perl|ruby|node"
 )
 _LONGEST = 40
@@ -17,22 +18,24 @@ def names_for(command: str) -> list[str]:
     """The plain name, and then one with the word after it, for where that is taken."""
     parts = [re.findall(r"""[^\s"'(){}]+""", re.split(r"\d?[<>]|\s#", part)[0]) for part in re.split(r"[;&|]", command)]
     parts = [words for words in parts if words and not words[0].isdecimal()]
-    words = next((words for words in parts if words[0] not in _PREPARING and _work_in(words)), [*parts, []][0])
-    program, *rest = _work_in(words) or ["job"]
+    commands = list(filter(None, map(_work_in, parts)))
+    program, *rest = next((words for words in commands if words[0] not in _PREPARING), [*commands, ["job"]][0])
     name = _plain(re.sub(r"\.(sh|bash|py|pl|rb|php|js)$", "", os.path.basename(program))) or "job"
     return [name, *(f"{name}-{word}" for word in rest[:1] if re.fullmatch(r"[a-z][a-z-]{1,19}", word))]
 
 
 def _work_in(words: list[str]) -> list[str]:
     """From the program on."""
-    awaits_lock = False
+    awaits_value = False
     for at, word in enumerate(words):
         if re.fullmatch(_WRAPPING, os.path.basename(word)):
-            awaits_lock = word.endswith("flock")
+            awaits_value = word.endswith("flock")
+        elif word in ("-u", "--user"):
+            awaits_value = True
         elif re.match(r"-|\w+=|[\d.]+[smhd]?$", word):
             continue
-        elif awaits_lock:
-            awaits_lock = False
+        elif awaits_value:
+            awaits_value = False
         else:
             return words[at:]
     return []

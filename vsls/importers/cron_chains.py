@@ -24,7 +24,7 @@ _NOT_CARRIED = ("RANDOM_DELAY", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING", "LO
 _NOTIFIER = """\
 # The chains share this file. `vsls check --notify` tries it.
 [notify.mail]
-on = ["output", "fail"]
+on = ["output", "fail"]  # with "late" and "missed", also when a job hangs or a time is skipped
 log_lines = 0  # the output has them
 """
 
@@ -48,7 +48,11 @@ class CronChains:
                 self.staying[line.number] = str(error)
 
     def notes(self) -> list[str]:
-        notes = [f"line {chain.line.number} is now the chain {name}" for name, chain in self.chains.items()]
+        notes = []
+        for name, chain in self.chains.items():
+            has_input = f"steps/{name}.input" in chain.files
+            remarks = ", with no mail" * (not chain.notifier) + "; as in cron, a % ends its command" * has_input
+            notes.append(f"line {chain.line.number} is now the chain {name}{remarks}")
         notes += [f"line {number} stays in cron: {why}" for number, why in self.staying.items()]
         names = {name: None for chain in self.chains.values() for name in chain.line.variables}
         notes += [f"not carried over: {name}" for name in names if not _is_carried(name)]
@@ -76,9 +80,11 @@ class CronChains:
     def _add(self, line: Line) -> None:
         """Raises ValueError if the line has to stay."""
         if line.user not in ("", self.user):
-            raise ValueError(f"it runs as {line.user}, and these chains as {self.user}")
+            raise ValueError(
+                f"it runs as {line.user}, and these chains as {self.user} (if that word is no user, say --form user)"
+            )
         if line.times.lower() == "@reboot":
-            raise ValueError("@reboot is no time")
+            raise ValueError("vsls has no @reboot")
         if re.search(r"\bvsls\b.*\b(tick|serve)\b", line.command):
             raise ValueError("it ticks a chain already")
         # Cron reads three letters of a name. A leading dash only keeps the line out of syslog.
@@ -97,7 +103,7 @@ class CronChains:
         name = next(name for name in choices if name not in self.chains and name not in _RESERVED)
         variables = {**{key: value for key, value in line.variables.items() if _is_carried(key)}, "SHELL": shell}
         files = {
-            "jobs/chain.toml": _definition(name, times, line.variables.get("CRON_TZ", ""), bool(given)),
+            "jobs/chain.toml": _definition(name, times, line, bool(given)),
             f"steps/{name}.sh": f"#!{shell}\n{command}\n",
             "cron.env": "".join(f"{key}={shlex.quote(value)}\n" for key, value in variables.items()),
             **({f"steps/{name}.input": given} if given else {}),
@@ -110,13 +116,14 @@ class CronChains:
         return _NOTIFIER + lines if keys["mail"] else ""
 
 
-def _definition(name: str, times: str, zone: str, has_input: bool) -> str:
-    step = f"$VSLS_DIR/steps/{name}"
+def _definition(name: str, times: str, line: Line, has_input: bool) -> str:
+    step, zone = f"$VSLS_DIR/steps/{name}", line.variables.get("CRON_TZ")
     work = f"""run = 'exec "$SHELL" "{step}.sh" <"{step}.input"'""" if has_input else f'step = "steps/{name}.sh"'
     lines = [
+        *map(printable, line.comments),
         "[master]",
         f"schedule = {toml_string(times)}",
-        *[f"timezone = {toml_string(zone)}"] * bool(zone),
+        *([f"timezone = {toml_string(zone)}"] if zone else []),
         'skip_after = "5m"  # as in cron; without this line, a time that was missed is made up',
         "keep = 200  # runs with their logs",
         "",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pwd
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ class Line(NamedTuple):
     user: str = ""  # only in the system's form
     command: str = ""
     variables: Mapping[str, str] = {}  # as the lines above have set them
+    comments: Sequence[str] = ()  # those just above it
 
 
 class Crontab:
@@ -40,16 +41,21 @@ class Crontab:
     def _read(self, text: str) -> list[Line]:
         lines: list[Line] = []
         variables: dict[str, str] = {}
+        comments: list[str] = []
         for number, written in enumerate(re.split(r"\r\n?|\n", text), 1):
             if "\0" in written:
                 raise self._fault(number, "not text in UTF-8; save the file as UTF-8")
-            if not written.strip() or written.lstrip().startswith("#"):
+            if written.lstrip().startswith("#"):
+                comments.append(written.strip())
+                continue
+            above, comments = comments, []
+            if not written.strip():
                 continue
             if setting := re.fullmatch(_VARIABLE, written.lstrip()):
                 variables = {**variables, _unquoted(setting[1]): _unquoted(setting[2])}
                 lines.append(Line(number, written))
             elif entry := re.fullmatch(_ENTRY, written.lstrip()):
-                lines.append(Line(number, written, entry[1], "", entry[2], variables))
+                lines.append(Line(number, written, entry[1], "", entry[2], variables, above))
             else:
                 raise self._fault(
                     number, f"expected five time fields and a command, or NAME=value, not {quoted(written)}"

@@ -23,7 +23,9 @@ def write_chains(root: str, chains: Mapping[str, NewChain]) -> None:
         why = "is a chain itself" if is_chain(root) else "may be written to by everyone"
         raise UsageError(f"{root} {why}, so it can't be a folder of chains; name a new one with -C")
     if taken := [name for name in chains if os.path.lexists(f"{root}/{name}")]:
-        raise UsageError(f"{root}/{taken[0]} exists, so nothing was written; name a new folder with -C")
+        raise UsageError(
+            f"{root}/{taken[0]} exists, so nothing was written; if the line is new, import it elsewhere and rename it"
+        )
     with ExitStack() as undo:
         notifiers = dict.fromkeys(chain.notifier for chain in chains.values() if chain.notifier)
         files = {text: _write_notifier(root, os.fsencode(text), undo) for text in notifiers}
@@ -47,6 +49,6 @@ def _write_notifier(root: str, content: bytes, undo: ExitStack) -> str:
     names = (f"notify{f'-{number}' * (number > 1)}.toml" for number in count(1))
     name = next(one for one in names if not os.path.lexists(f"{root}/{one}") or read_bytes(f"{root}/{one}") == content)
     if not os.path.lexists(f"{root}/{name}"):
-        write_new(f"{root}/{name}", content, 0o600)
+        write_new(f"{root}/{name}", content)
         undo.callback(os.unlink, f"{root}/{name}")
     return name

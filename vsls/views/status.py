@@ -143,12 +143,10 @@ def held_names(holds: Collection[str]) -> str:
     return printable(some_of(["the whole chain" if name == MASTER else name for name in sorted(holds)], 10))
 
 
-def outlook(next_time: str, holds: Collection[str], broken: bool, unsent: Sequence[Unsent]) -> list[str]:
+def outlook(next_time: str, holds: Collection[str], unsent: Sequence[Unsent]) -> list[str]:
     lines = [f"next run: {next_time}"] if next_time else []
     if holds:
         lines.append(f"held until `vsls release`: {held_names(holds)}")
-    if broken:
-        lines.append("the last tick could start no run; `vsls check` says why")
     lines += [f"{one.state}, for notify.{one.notifier}: {one.subject} ({one.reason})" for one in unsent]
     return list(map(printable, lines))
 
