@@ -338,3 +338,9 @@ def test_a_script_that_ends_by_itself_because_slurm_has_killed_its_command_is_ne
     slurm("scancel", job)
     master.ends(1)
     assert "CANCELLED" in chain.reason("a") and chain.begun() == ["a"]
+
+
+def test_a_task_that_is_cancelled_before_vsls_has_seen_it_fails_alone(chain):
+    shadow(chain, "sbatch", 'id=$($real --hold "$@"); scancel "${id}_1"; scontrol release "$id"; echo "$id"')
+    chain.define('[a] | NOTE | each = "1..3" | slurm = true').run("start", code=1)
+    assert sorted(chain.begun()) == ["a.1", "a.3"] and "before it started" in chain.reason("a.2")

@@ -91,9 +91,12 @@ class Watcher:
     ) -> dict[Ticket, Row | None]:
         """Returns those that Slurm is not at work on, though it should be."""
         gone: dict[Ticket, Row | None] = {}
+        arrays = {slurm_id.partition("_")[0] for slurm_id in by_id}
         for ticket in tickets:
             if not (row := by_token.get(ticket.token) or by_id.get(ticket.id)):  # it may have been renamed
-                gone.update({ticket: None} if ticket in sent else {})
+                if ticket in sent:
+                    gone[ticket] = None
+                    ticket.was_seen |= ticket.id.partition("_")[0] in arrays  # a task that is cancelled leaves no row
                 continue
             ticket.id, ticket.reason = row.id, row.explain()
             ticket.was_seen |= not row.is_over or bool(ticket.demands)
@@ -110,8 +113,10 @@ class Watcher:
             if tickets.by_job.get(ticket.job) is ticket and ticket.job in live.plan.running:
                 claim = markers.claim_of(live.chain, ticket.job)
                 row = by_id.get(claim.get("slurm", ""))
-                if "slurm" in claim and (row and row.is_over or ticket in running and (not row or row.is_unstarted)):
-                    self._endings.add(live.plan.running[ticket.job], claim, row if row and row.is_over else None)
+                ended = row if row and row.is_over else None
+                is_missing = ticket in running and (not row or row.is_unstarted)
+                if "slurm" in claim and (ended or is_missing):
+                    self._endings.add(live.plan.running[ticket.job], claim, ended)
             if live.is_look_due():
                 yield ()
         reasons = {
