@@ -5,6 +5,8 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -228,11 +230,17 @@ def test_no_job_stays_in_the_queue_however_the_run_ends(chain, how):
     assert not any(job.startswith("a") for job in chain.begun())
 
 
+def is_stopped(pid):
+    with suppress(OSError):
+        return ") T " in Path(f"/proc/{pid}/stat").read_text()
+    return False
+
+
 def test_a_job_that_slurm_has_suspended_can_be_killed(chain):
     master = chain.define("[a] | GATE | slurm = true").spawn("start")
     chain.began("a")
     slurm("scontrol", "suspend", *queue())
-    until(lambda: "T" in slurm("ps", "-o", "state=", "-C", "sh").split())
+    until(lambda: any(is_stopped(pid) for pid in chain.processes()))
     chain.run("kill", "a")
     master.ends(1)
     assert chain.states() == {"a": "failed"}

@@ -195,7 +195,7 @@ def test_a_job_that_is_killed_for_memory_fails_and_can_get_more_at_each_attempt(
         "eat.py",
         """#!/usr/bin/env python3
 import os, time
-food = b"x" * 250_000_000
+food = b"x" * 210_000_000
 time.sleep(1000 if int(os.environ["SLURM_MEM_PER_NODE"]) < 250 else 0)""",
     )
     chain.define("""[master.defaults] | step = "eat.py" | slurm = "--mem=${VSLS_ATTEMPT}99M"

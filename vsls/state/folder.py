@@ -62,7 +62,10 @@ class Folder:
             raise NoChain
         if status.st_mode & stat.S_IWOTH:
             raise VslsError(f"{path}: {_OPEN_TO_ALL}")
-        return os.path.realpath(path) if os.path.islink(path) else path
+        root = os.path.realpath(path) if os.path.islink(path) else path
+        if root != path and os.path.dirname(root) == self.root and os.path.basename(root)[0] != ".":
+            raise NoChain  # it counts under its own name
+        return root
 
     def has_chains(self) -> bool:
         lookouts: Lookouts[str] = Lookouts()
@@ -70,7 +73,7 @@ class Folder:
         return any(isinstance(answer, str) for _, answer in answers) or bool(lookouts.unanswered)
 
     def asking_for_one(self) -> UsageError:
-        names = [name for name, answer in Survey(self, lambda _: None, 0.5).all() if answer is None]
+        names = [name for name, answer in Survey(self, lambda _: None, 2).all() if answer is None]
         shown = printable(some_of(names, 20))
         return UsageError(f"{self.root} is a folder of chains; choose one with -C or cd: {shown}")
 
