@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import subprocess
-import sys
 import time
 from pathlib import Path
-from statistics import median
 
-from tools.bench.common import ENVIRONMENT, VSLS, ZIPAPP, graph_of, show, timed, toml_of, workplace
+from tools.bench.common import ENVIRONMENT, VSLS, ZIPAPP, beside_bare_python, graph_of, show, timed, toml_of, workplace
 
 SCHEDULED = '[master]\nschedule = "0 6 * * *"\ntimezone = "Europe/Berlin"\n[a]\nstep = "step.sh"\n'
 
 
 def compare(name: str, folder: Path, *words: str) -> list[str]:
-    commands = ([sys.executable, "-c", "pass"], [*VSLS, *words], [*ZIPAPP, *words])
-    bare, *ours = map(median, zip(*([timed(command, folder) for command in commands] for _ in range(31))))
+    bare, *ours = beside_bare_python(folder, words, 31)
     return [name, *(f"{seconds * 1000:.0f} ms ({seconds / bare:.1f})" for seconds in ours)]
 
 

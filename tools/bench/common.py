@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
@@ -61,6 +62,12 @@ def timed(command: Sequence[object], folder: Path, code: int = 0) -> float:
             output.seek(0)
             sys.exit(f"{command} ended with {ended.returncode}:\n{output.read()[-2000:].decode()}")
     return seconds
+
+
+def beside_bare_python(folder: Path, words: Sequence[str], rounds: int) -> list[float]:
+    """The median times of a Python that does nothing, the installed command and the zipapp, taking turns."""
+    commands = ([sys.executable, "-c", "pass"], [*VSLS, *words], [*ZIPAPP, *words])
+    return list(map(median, zip(*([timed(command, folder) for command in commands] for _ in range(rounds)))))
 
 
 def check_work(folder: Path, graph: Graph) -> None:

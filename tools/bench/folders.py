@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import random
-import sys
 import time
 from pathlib import Path
-from statistics import median
 
-from tools.bench.common import VSLS, ZIPAPP, kilobytes, show, timed, workplace
+from tools.bench.common import VSLS, beside_bare_python, kilobytes, show, timed, workplace
 from tools.bench.waiting import share_of_a_core, spawn
 
 
@@ -25,8 +23,7 @@ def files_of(size: int) -> dict[str, str]:
 
 
 def compare(folder: Path, *words: str) -> str:
-    commands = ([sys.executable, "-c", "pass"], [*VSLS, *words], [*ZIPAPP, *words])
-    bare, *ours = map(median, zip(*([timed(command, folder) for command in commands] for _ in range(11))))
+    bare, *ours = beside_bare_python(folder, words, 11)
     return f"{ours[0] * 1000:.0f} ms ({ours[0] / bare:.1f} / {ours[1] / bare:.1f})"
 
 

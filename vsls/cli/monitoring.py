@@ -62,15 +62,20 @@ def folder_status(folder: Folder, watch: bool, as_json: bool) -> None:
         time.sleep(min(max((time.monotonic() - began) * 10, 0.5), 10))
 
 
-def troubles(chain: Chain) -> list[str]:
+def troubles(chain: Chain, reader: RunReader | None) -> list[str]:
     """Those that no run shows."""
-    found = health.problems(_look(chain)[1])
+    found = health.problems(_health_beside(chain, reader))
     return [printable(text) for _, word, text in found if word in ("broken", "overdue", "missed", "late")]
 
 
 def chain_json(chain: Chain, reader: RunReader | None, chosen: Sequence[int] | None) -> str:
+    return json.dumps(_json_of(reader, chosen, _health_beside(chain, reader)))
+
+
+def _health_beside(chain: Chain, reader: RunReader | None) -> Health:
+    """The run that is being shown is read only once, unless it is an earlier one."""
     is_current = not reader or reader.state.folder == chain.status
-    return json.dumps(_json_of(reader, chosen, health_of(chain, reader) if is_current else _look(chain)[1]))
+    return health_of(chain, reader) if is_current else _look(chain)[1]
 
 
 def _look(chain: Chain) -> tuple[RunReader | None, Health]:

@@ -79,7 +79,7 @@ def _text(chain: Chain, reader: RunReader | None, chosen: Sequence[int] | None) 
     next_time, has_passed = _schedule_news(chain, reader)
     outlook = status.outlook(next_time, holds, unsent(chain))
     if has_passed or os.path.exists(chain.broken):
-        outlook += _monitoring().troubles(chain)
+        outlook += _monitoring().troubles(chain, reader)
     if not reader:
         return [f"no run yet; `{command} start` begins one", *outlook]
     report, rows = reader.report(), status.rows_of(reader.plan, chosen)

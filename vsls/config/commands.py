@@ -23,6 +23,10 @@ def find_program(program: str, variables: Mapping[str, str], also: str = SYSTEM_
     return None
 
 
+def find_sendmail(variables: Mapping[str, str]) -> str | None:
+    return find_program("sendmail", variables, also="/usr/sbin:/usr/lib")
+
+
 def shell_command(text: str, variables: Mapping[str, str], strict: bool = True, words: Sequence[str] = ()) -> list[str]:
     """`words` become $0, $1 and so on."""
     # Under sshd, Debian's bash would read ~/.bashrc even for -c.

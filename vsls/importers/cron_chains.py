@@ -11,7 +11,7 @@ from itertools import chain as concatenated
 from itertools import count
 from typing import NamedTuple
 
-from vsls.config.commands import find_program
+from vsls.config.commands import find_sendmail
 from vsls.config.toml import toml_string
 from vsls.host.zones import load_zone
 from vsls.importers.command_names import names_for
@@ -58,9 +58,7 @@ class CronChains:
         notes += [f"not carried over: {name}" for name in names if not _is_carried(name)]
         if "CRON_TZ" in names:
             notes.append("CRON_TZ is now the chains' timezone, though Debian's cron ignores it")
-        if any(chain.notifier for chain in self.chains.values()) and not find_program(
-            "sendmail", {}, os.environ.get("PATH", "") + ":/usr/sbin:/usr/lib"
-        ):
+        if any(chain.notifier for chain in self.chains.values()) and not find_sendmail(os.environ):
             notes.append("this host has no sendmail, so no mail can go out; set smtp in notify.toml")
         return [
             f"Imported {counted(len(self.chains), 'chain')}.",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import stat
 from collections.abc import Mapping
 from contextlib import ExitStack
 from itertools import count
@@ -12,14 +11,14 @@ from itertools import count
 from vsls.errors import UsageError
 from vsls.importers.cron_chains import NewChain
 from vsls.sharedfs.files import read_bytes, write_new
-from vsls.state.folder import MOST_CHAINS, is_chain
+from vsls.state.folder import MOST_CHAINS, is_chain, is_open_to_all
 
 
 def write_chains(root: str, chains: Mapping[str, NewChain]) -> None:
     if len(chains) > MOST_CHAINS:
         raise UsageError(f"that would be more than {MOST_CHAINS:,} chains, the limit")
     os.makedirs(root, exist_ok=True)
-    if is_chain(root) or os.stat(root).st_mode & stat.S_IWOTH:
+    if is_chain(root) or is_open_to_all(root):
         why = "is a chain itself" if is_chain(root) else "may be written to by everyone"
         raise UsageError(f"{root} {why}, so it can't be a folder of chains; name a new one with -C")
     if taken := [name for name in chains if os.path.lexists(f"{root}/{name}")]:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from http.client import HTTPException
 
 from vsls.config.addresses import addresses_of
-from vsls.config.commands import find_program, shell_command
+from vsls.config.commands import find_sendmail, shell_command
 from vsls.config.environment import Environment
 from vsls.errors import NotSent, PartlySent
 from vsls.model import Run
@@ -78,7 +78,7 @@ class _Sender:
             webhooks.post(parcel)
         elif parcel.addresses.smtp:
             mail.submit(parcel)
-        elif sendmail := find_program("sendmail", parcel.variables, also="/usr/sbin:/usr/lib"):
+        elif sendmail := find_sendmail(parcel.variables):
             envelope = ["-f", mail.sender_of(parcel)] if parcel.addresses.sender else []
             self._pipe([sendmail, "-t", "-i", *envelope], mail.mail_of(parcel).as_bytes(), "sendmail")
         else:

@@ -120,7 +120,7 @@ def find(directory: str | None) -> Chain | Folder:
     passed_over = ""
     while True:
         if is_chain(root):
-            if root == start or not _is_open_to_all(root):
+            if root == start or not is_open_to_all(root):
                 return Chain(root)
             passed_over = f" ({root}: {_OPEN_TO_ALL})"
         if directory or root == "/":
@@ -129,7 +129,7 @@ def find(directory: str | None) -> Chain | Folder:
     if os.path.isdir(start) and not os.access(start, os.X_OK):
         raise UsageError(f"{start}: Permission denied")
     with suppress(OSError):
-        if _is_open_to_all(start):
+        if is_open_to_all(start):
             passed_over = " (everyone may write to it, so it is not searched for chains)"
         elif Folder(start).has_chains():
             return Folder(start)
@@ -148,5 +148,5 @@ def is_chain(root: str) -> bool:
     return os.path.isdir(f"{root}/jobs") or os.path.isdir(f"{root}/.vsls")
 
 
-def _is_open_to_all(folder: str) -> bool:
+def is_open_to_all(folder: str) -> bool:
     return bool(os.stat(folder).st_mode & stat.S_IWOTH)
