@@ -32,6 +32,7 @@ class Spec(NamedTuple):
     slurm: Optional[Sequence[str]] = None
     ok_exit: Sequence[int] = ()
     flock: Sequence[str] = ()
+    weight: int = 1
     made_later: Sequence[str] = ()  # those of `step` and `env_file` that appear during the run
     unlisted: bool = False  # this is a job whose items are not yet known; see Recipe
 
@@ -95,6 +96,7 @@ class Settings(NamedTuple):
     keep_runs: int = 0
     keep_seconds: float = 0
     slurm_queue: int = 1000
+    capacity: Mapping[str, int] = {}
 
 
 class Definitions(NamedTuple):

@@ -48,6 +48,8 @@ class Graph:
             {"retries": rng.randint(1, 2), "retry_delay": 0.01},
             {"rerun_lost": True},
             {"lock": rng.choice(["x", "y", "./locks/z"])},
+            {"lock": "pool"},
+            {"weight": rng.randint(2, 5)},
             {"flock": rng.choice(["x.lock", "y.lock"])},
             {"timeout": 600},
             {"ok_exit": 24, "env": {"EXIT": 24}},
@@ -98,7 +100,8 @@ class Graph:
             inline = isinstance(value, dict) and ", ".join(f"{name} = {text}" for name, text in value.items())
             return f"{key} = {{ {inline} }}" if inline else f"{key} = {json.dumps(value)}"
 
-        lines = [f"[master] | grace = 1 | end_after = {self.end_after} | {settings}"]
+        has_pool = any(table.get("lock") == "pool" for table in self.tables.values())
+        lines = [f"[master] | grace = 1 | end_after = {self.end_after}", "capacity = { pool = 2 }" * has_pool, settings]
         for name, table in self.tables.items():
             keys = {**table, "step": sys.executable, "args": ["-IS", STEP, str(self.side)]}
             if by := keys.pop("by", None):

@@ -48,10 +48,12 @@ def within_limits(account):
         job, table = line["job"], graph.table(line["job"])
         beside = [other["job"] for other in line["beside"]]
         assert job not in beside, f"{job} ran twice at once"
-        here = sum(other["host"] == line["host"] for other in line["beside"])
-        assert line["host"] == "slurm" or here < slots, f"{job} began beside {beside} with {slots} slots"
+        here = [other["job"] for other in [line, *line["beside"]] if other["host"] == line["host"]]
+        weight = sum(min(graph.table(other).get("weight", 1), graph.slots) for other in here)
+        assert line["host"] == "slurm" or weight <= slots, f"{job} began beside {beside} with {slots} slots"
         for key in {"lock", "flock"}.intersection(table):
-            assert table[key] not in [graph.table(other).get(key) for other in beside], line
+            places = [other["place"] for other in line["beside"] if graph.table(other["job"]).get(key) == table[key]]
+            assert line["place"] in {"0", "1"}.difference(places) if table[key] == "pool" else not places, line
         assert sum(graph.table(other) is table for other in beside) < table.get("parallel", 100), line
 
 

@@ -11,6 +11,7 @@ ME = {
     "job": JOB,
     "run": os.environ["VSLS_RUN"],
     "attempt": int(os.environ["VSLS_ATTEMPT"]),
+    "place": os.environ.get("VSLS_PLACE"),
     "host": "slurm" if "SLURM_JOB_ID" in os.environ else os.uname().nodename,
 }
 

@@ -11,6 +11,7 @@ import click
 from vsls.cli import options
 from vsls.cli.leading import lead
 from vsls.cli.printing import say
+from vsls.config.needs import Needs
 from vsls.config.sources import read_sources
 from vsls.config.tables import Tables
 from vsls.engine import launch
@@ -19,11 +20,13 @@ from vsls.engine.master_lock import MasterLock
 from vsls.engine.new_run import Options, prepare
 from vsls.engine.owed_undos import undos_owed
 from vsls.errors import OK, DefinitionError, VslsError
+from vsls.host.allocation import default_slots
 from vsls.model import Settings
-from vsls.state import runs
+from vsls.plan.forecast import Forecast
+from vsls.state import durations, runs
 from vsls.state.chain import Chain
 from vsls.text import some_of
-from vsls.views import graph
+from vsls.views import dry_run
 
 
 @options.command("start", "vsls start REGION=eu --skip backup")
@@ -63,9 +66,12 @@ def start_command(detach: bool, dry_run: bool, **given: Any) -> int:
 
 
 def _show_plan(chain: Chain, wishes: Options) -> None:
-    run, built, _ = prepare(chain, Tables(read_sources(chain)), wishes)
+    run, built, environment = prepare(chain, Tables(read_sources(chain)), wishes)
     state = runs.unfinished(chain)
     is_interrupted = state and runs.live_state(chain, state, chain.liveness(acts=False))[1] == "interrupted"
     if state and is_interrupted and (undos := undos_owed(chain, state, built)[0]):
         say([f"first, for the interrupted run {state.run.id}: {some_of(undos, 10)}"])
-    say(graph.dry_run(run, built, runs.holds(chain)))
+    needs = Needs(environment, built.settings.capacity, chain.run(run.id))
+    slots = run.slots or built.settings.slots or default_slots()
+    forecast = Forecast(built, durations.expected(chain, runs.current(chain)), needs.if_known, slots)
+    say(dry_run.lines(run, forecast, runs.holds(chain)))

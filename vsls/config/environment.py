@@ -16,6 +16,7 @@ from vsls.state.chain import RunFolder
 from vsls.text import printable, some_of
 
 OF_ITEM = ("VSLS_ITEM", "VSLS_FILE", "VSLS_JOB")  # these differ from item to item
+PLACE = "VSLS_PLACE"  # a wrapper adds it to the job's variables once it has the locks
 
 
 class Environment:
@@ -38,6 +39,8 @@ class Environment:
     def of(self, job: Job, on_fault: Callable[[ValueError], object] | None = None, attempt: int = 1) -> dict[str, str]:
         """Raises ValueError for an unset variable or a bad env_file. With `on_fault`, it goes on without those."""
         own = {**job.variables, "VSLS_JOB": job.name, "VSLS_ITEM": job.item or "", "VSLS_ATTEMPT": str(attempt)}
+        if job.spec.lock or job.spec.parallel:
+            own.setdefault(PLACE, "0")
         if job.file:
             own["VSLS_FILE"] = os.path.join(self.root, job.file)
         variables = {**self._base, **own}
@@ -83,8 +86,8 @@ def unless_unset(error: ValueError) -> None:
 
 def what_items_have(job: Job, error: Exception) -> str:
     """To add to an error, in case it comes of a column's name that is mistyped."""
-    is_helpful = isinstance(error, Unset) and job.variables
-    return f"; its items have {some_of([f'${name}' for name in job.variables], 10)}" if is_helpful else ""
+    names = [f"${name}" for name in job.variables if name != PLACE]
+    return f"; its items have {some_of(names, 10)}" if isinstance(error, Unset) and names else ""
 
 
 class _Layer:
@@ -134,4 +137,4 @@ def _too_large() -> str:
 def inherited() -> dict[str, str]:
     # Not os.environ, to which Python adds LC_CTYPE under cron's empty locale.
     pairs = (entry.partition("=") for entry in os.fsdecode(read_bytes("/proc/self/environ")).split("\0"))
-    return {name: value for name, equals, value in pairs if name and equals and name != "VSLS_FILE"}
+    return {name: value for name, equals, value in pairs if name and equals and name not in ("VSLS_FILE", PLACE)}

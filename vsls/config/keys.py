@@ -98,6 +98,16 @@ def _variables(value: Any) -> dict[str, str]:
     return {name: _word(text) for name, text in value.items()}
 
 
+def _capacity(value: Any) -> dict[str, int]:
+    _expect(isinstance(value, dict), "a table of locks such as { gpu = 4 }", value)
+    for name, count in value.items():
+        try:
+            PLACES.read(count)
+        except ValueError as error:
+            raise ValueError(f"{quoted(name)}: {error}") from None
+    return dict(value)
+
+
 def _items(value: Any) -> list[str]:
     if isinstance(value, str):
         return items_in(_text(value))
@@ -203,6 +213,7 @@ WORD = Kind(_word, {"type": ["string", "number", "boolean"]})
 TEXTS = _some(TEXT)
 FLAG = Kind(_flag, {"type": "boolean"})
 EACH = Kind(_each, {"anyOf": [_some(WORD).schema, {"type": "object", "additionalProperties": _some(WORD).schema}]})
+PLACES = _count(1, MOST_SLOTS)
 DURATION, LIMIT = _duration(0), _duration(0.001)
 SCHEDULE = _some(Kind(_rule, TEXT.schema))
 FIRST = _choice("next", "now")
@@ -227,6 +238,7 @@ JOB_KEYS: Keys = {
     "each_of": (TEXT, "A job with items: one job for each of them, after that item."),
     "allow_empty": (FLAG, "An empty list skips the job, instead of failing it."),
     "parallel": (_count(1, MOST_JOBS), "How many items run at once."),
+    "weight": (PLACES, "How many slots the job takes."),
     "retries": (_count(0, 10_000), "Further attempts before the job counts as failed."),
     "retry_delay": (_some(DURATION), "The pause before each further attempt; the last one repeats."),
     "ok_exit": (_some(_count(0, 255)), "Exit codes that count as success besides 0."),
@@ -244,7 +256,11 @@ JOB_KEYS: Keys = {
     "slurm": (Kind(_slurm, {"anyOf": [{"type": "boolean"}, TEXTS.schema]}), "true, or sbatch options."),
 }
 MASTER_KEYS: Keys = {
-    "slots": (_count(1, MOST_SLOTS), "Jobs at once on each host."),
+    "slots": (PLACES, "Jobs at once on each host."),
+    "capacity": (
+        Kind(_capacity, {"type": "object", "additionalProperties": PLACES.schema}),
+        "For each lock that admits more than one job, how many.",
+    ),
     "timeout": (LIMIT, "After this the run is cancelled and counts as failed."),
     "late": (LIMIT, "After this the run is reported as late."),
     "end_after": (TEXTS, "Once these jobs have ended, nothing more starts."),

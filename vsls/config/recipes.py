@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from vsls.config.environment import OF_ITEM, Environment
+from vsls.config.environment import OF_ITEM, PLACE, Environment
 from vsls.config.variables import names_in
 from vsls.model import Job, Recipe, Spec
 
@@ -16,7 +16,7 @@ class ItemVariables:
 
     def __init__(self, environment: Environment, spec: Spec, names: Sequence[str], has_columns: bool) -> None:
         """`names` are the variables that each item is known to have. A sheet's columns can be any that are not set."""
-        self._names, self._has_columns = {*OF_ITEM, *names}, has_columns
+        self._names, self._has_columns = {*OF_ITEM, PLACE, *names}, has_columns
         self._has_own_files, self._set = False, {*environment.of(Job("", "", Spec(), ())), *spec.env}
         shared_files = [template for template in spec.env_file if not self.are_in(template)]
         self._has_own_files = len(shared_files) < len(spec.env_file)
@@ -39,7 +39,7 @@ class ItemVariables:
         """The keys of the job that makes the list, and those of its items."""
         before = [template for template in spec.wait_for if not self.are_in(template)]
         host = spec.host if spec.slurm is None else ()
-        listing = self.shared._replace(wait_for=before, host=host, slurm=None, lock=(), flock=(), parallel=0)
+        listing = self.shared._replace(wait_for=before, host=host, slurm=None, lock=(), flock=(), parallel=0, weight=1)
         return listing._replace(unlisted=True), spec._replace(wait_for=list(filter(self.are_in, spec.wait_for)))
 
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from fnmatch import fnmatchcase
 
 import tomli
 
 from vsls.config import slurm, toml
+from vsls.config.environment import PLACE
 from vsls.config.items import LATE_KEYS, LIST_KEYS, MOST_JOBS, TOO_MANY_JOBS
 from vsls.config.keys import JOB_KEYS, LONGEST_NAME, MASTER_KEYS, NAME, NOTIFIER_KEYS, Keys
 from vsls.config.sources import Faults, Sources, decode
 from vsls.config.toml import Table
+from vsls.config.variables import as_wildcards, names_in
 from vsls.host.zones import load_zone
 from vsls.model import Settings
 from vsls.plan.growth import combinations_in
@@ -21,6 +24,7 @@ _IS_NAME = re.compile(NAME).fullmatch
 _EITHER = (("step", "run"), LIST_KEYS)
 _SETTINGS_NAMES = ("default", "defaults", "settings", "config", "global", "options")
 _NEEDS = {"wait_stable": "wait_for", "wait_timeout": "wait_for"}
+_BEFORE_PLACE = frozenset(("after", "wait_for", "lock", "flock", "slurm"))
 _NOTIFIER_NEEDS = {"smtp": "mail", "from": "mail", "format": "webhook", "first": "schedule", "skip_after": "schedule"}
 _OTHER_NAMES = {
     **dict.fromkeys(("cmd", "command", "shell"), "run"),
@@ -54,6 +58,7 @@ class Tables:
         self._refuse_both("master.defaults", self.defaults)
         for name, table in self.jobs.items():
             self.jobs[name] = self._complete_job(name, table)
+        self._check_capacity()
         self._read_schedule()
         for name, table in self.notifiers.items():
             self._complete_notifier(f"notify.{name}", table)
@@ -184,6 +189,9 @@ class Tables:
             self.faults.add(name, "parallel", "parallel needs each or another list; `slots` limits the whole chain")
         if "allow_empty" in own and table.keys().isdisjoint(LATE_KEYS) and self.all_parsed:
             self.faults.add(name, "allow_empty", "allow_empty needs each_file, each_line, each_row or each_of")
+        for key in _BEFORE_PLACE.intersection(table) if "lock" in table or "parallel" in table else ():
+            if any(PLACE in names_in(text) for text in table[key] or ()):
+                self.faults.add(name, key, f"{key}: ${PLACE} is known only once the job has its locks")
         if "undoes" in table:
             if own.get("when", "always") != "always":
                 self.faults.add(name, "when", 'a job with undoes is always when = "always"')
@@ -191,6 +199,16 @@ class Tables:
         if table.get("when") == "failure" and not table.get("after") and "each_of" not in table:
             self.faults.add(name, "when", 'when = "failure" needs after: nothing is upstream of this job')
         return table
+
+    def _check_capacity(self) -> None:
+        """A count that no job goes by would limit nothing."""
+        if "capacity" in self.master and not self.faults:
+            locks = {name for table in self.jobs.values() for name in table.get("lock", ())}
+            patterns = [as_wildcards(name) for name in locks if names_in(name)]
+            for name in self.master["capacity"]:
+                if name not in locks and not any(fnmatchcase(name, pattern) for pattern in patterns):
+                    hint = did_you_mean(name, locks)
+                    self.faults.add("master", "capacity", f"capacity: no job has lock = {quoted(name)}{hint}")
 
     def _read_schedule(self) -> None:
         master = self.master

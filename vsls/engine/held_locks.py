@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from vsls.config.environment import PLACE
 from vsls.config.needs import Need
 from vsls.engine.assignment import LOCKED, REFUSED, Reply
 from vsls.engine.patience import NO_PROCESS
@@ -24,6 +25,7 @@ class HeldLocks(ExitStack):
         super().__init__()
         self._chain, self._folder, self._publisher, self._supervisor = chain, folder, publisher, supervisor
         self.inherited: list[int] = []  # the step shares these, so that they outlast a wrapper that is killed
+        self._place = 0
 
     def take(self, job: Job, needs: Sequence[tuple[Need, int]]) -> Reply | None:
         """None if we have them all."""
@@ -38,12 +40,16 @@ class HeldLocks(ExitStack):
                 return Reply(job.name, REFUSED, f"{need.label}: {getattr(error, 'strerror', error)}")
         return None
 
+    def with_place(self, job: Job) -> Job:
+        return job._replace(variables={**job.variables, PLACE: str(self._place)}) if self._place else job
+
     def _take_place(self, job: Job, need: Need, likely: int) -> bool:
         publisher, liveness = self._publisher_beside(need) if need.outside else self._publisher, Liveness()
         for place in range(likely, likely + need.places):
             lock = need.lock(self._chain, self._folder, place % need.places)
             self.callback(self._supervisor.keep_trying, lock.release)
             if lock.acquire(publisher, liveness, self._supervisor.tag, job=job.name, chain=self._chain.root):
+                self._place = place % need.places if need.tells_place else self._place
                 return True
         return False
 

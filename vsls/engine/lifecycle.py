@@ -27,7 +27,7 @@ from vsls.plan.marks import (
 from vsls.sharedfs import notes
 from vsls.sharedfs.fencing import fence
 from vsls.sharedfs.files import SCRATCH, sync_folder
-from vsls.state import markers, run_folders, runs, snapshots
+from vsls.state import durations, markers, run_folders, runs, snapshots
 from vsls.state.history import History
 from vsls.state.runs import RunState
 from vsls.state.snapshots import Snapshot
@@ -109,6 +109,7 @@ def close_last(lock: MasterLock) -> None:
         state = give_up(lock, state)
         lock.alerts.collect()
         History(chain, state).add_run(publisher, state, final=True)
+        durations.add_run(chain, publisher, state)
         last = state.run.id
         files.make_folder(chain.run(last).path)
     else:

@@ -7,18 +7,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vsls.config.environment import Environment
+from vsls.config.needs import Needs
 from vsls.engine.assignment import RETURNED, Reply
 from vsls.engine.listener import Listener
 from vsls.host.identity import host_name
 from vsls.model import Job, Settings
 from vsls.plan import again
 from vsls.plan.marks import START, marker_name
+from vsls.plan.order import Ranking
 from vsls.plan.plan import Plan
 from vsls.plan.request import Request
 from vsls.plan.rule import OUTCOME_MARKERS, State
 from vsls.sharedfs import notes
 from vsls.sharedfs.publisher import Publisher
-from vsls.state import markers, reserve
+from vsls.state import durations, markers, reserve
 from vsls.state.chain import Chain
 from vsls.state.requests import Listing
 from vsls.state.snapshots import Snapshot
@@ -44,6 +46,8 @@ class LiveRun:
         # The jobs that our wrappers have, each with the requests that we had seen when we gave it away.
         self.handed_out: dict[str, Listing | None] = {}
         self.outdated = Request(())  # jobs that ran too early; none starts until the master has asked for these again
+        self.expected = durations.expected(chain)
+        self._ranking: Ranking | None = None
         self._followed: tuple[Plan | None, object] = None, None
         self._is_stop_announced = False
         self._told: set[str] = set()
@@ -55,6 +59,16 @@ class LiveRun:
     @property
     def settings(self) -> Settings:
         return self.tracker.plan.definitions.settings
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.environment, self.settings.capacity, self.folder)
+
+    @property
+    def ranking(self) -> Ranking:
+        if not self._ranking or self._ranking.plan is not self.plan:
+            self._ranking = Ranking(self.plan, self.expected, self.needs.if_known)
+        return self._ranking
 
     def is_look_due(self) -> bool:
         return time.monotonic() >= self.tracker.next_look
@@ -107,8 +121,8 @@ class LiveRun:
             self.handed_out[job.name] = self.tracker.requests_seen
         self.tracker.add(*[marker_name(job.name, START) for job in jobs])
 
-    def take_back(self, reply: Reply) -> bool:
-        """Take in a wrapper's word. False if we can't rely on it and have to look."""
+    def take_back(self, reply: Reply) -> None:
+        """Take in a wrapper's word, or look if we can't rely on it."""
         name, kind = reply.job, reply.kind
         # After a new request, a rerun may already have taken the marker away again.
         is_current = self.handed_out.pop(name) == self.tracker.requests_seen
@@ -120,8 +134,6 @@ class LiveRun:
             self.tracker.retract(marker_name(name, START))
         else:
             self.tracker.look_soon()
-            return False
-        return True
 
     def settle(self, name: str, state: str, reason: str, **details: object) -> None:
         """Give an outcome to a job that no wrapper will."""

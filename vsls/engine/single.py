@@ -11,7 +11,7 @@ import time
 from contextlib import closing, suppress
 
 from vsls.config.environment import Environment
-from vsls.config.needs import needs_of
+from vsls.config.needs import Needs
 from vsls.config.sources import read_sources
 from vsls.config.tables import Tables
 from vsls.engine import control, launch, lifecycle
@@ -109,7 +109,7 @@ class _Single:
             return Reply(self._name, WITHDRAWN)  # for a Slurm job, the master has waited for the files
         if job.spec.unlisted:
             return self._make_list()
-        needs = needs_of(job, self._environment, self._folder)
+        needs = Needs(self._environment, self._tracker.plan.definitions.settings.capacity, self._folder).of(job)
         if not all(need.is_free(self._chain, self._folder, self._liveness) for need in needs):
             return Reply(self._name, LOCKED)
         return self._in_own_session(job, Assignment.of(job, self._tracker, [(need, 0) for need in needs]))

@@ -52,7 +52,8 @@ class Wrapper:
             if not assignment.needs:
                 return self._claim_and_run(job, assignment, ())
             with HeldLocks(self._chain, self._folder, self._publisher, self.supervisor) as locks:
-                return locks.take(job, assignment.needs) or self._claim_and_run(job, assignment, locks.inherited)
+                refusal = locks.take(job, assignment.needs)
+                return refusal or self._claim_and_run(locks.with_place(job), assignment, locks.inherited)
         finally:
             self.supervisor.end()
 

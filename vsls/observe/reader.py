@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from vsls.config.awaited import awaited_files
 from vsls.config.environment import Environment
-from vsls.config.needs import Need, has_needs, needs_of
+from vsls.config.needs import Need, Needs, has_needs
 from vsls.errors import Busy
 from vsls.host.identity import host_name, is_this_host
 from vsls.host.lookouts import lazy
@@ -39,7 +39,7 @@ class RunReader:
         self.state, self.result = runs.live_state(chain, state, liveness)
         self.run = self.state.run
         self.master = (runs.master_lock(chain).holder(liveness) if self.result == "running" else None) or {}
-        self._needs: dict[str, str] = {}
+        self._taken: dict[str, str] = {}
         self._failed_attempts: dict[str, str] = {}  # on Slurm, with no master to make the next
 
     @lazy
@@ -168,16 +168,17 @@ class RunReader:
             is_full = len(self.plan.queued) + len(self.plan.running) >= most
             return f"waiting for room in Slurm (slurm_queue = {most})" if is_full else "about to be handed to Slurm"
         stable = f"its files to stay unchanged for {show_duration(spec.wait_stable)}, then " if spec.wait_stable else ""
-        return f"waiting for {stable}{'its list to be made' if spec.unlisted else 'a slot'}"
+        slots = "a slot" if spec.weight == 1 else f"slots (weight = {spec.weight})"
+        return f"waiting for {stable}{'its list to be made' if spec.unlisted else slots}"
 
     def _unmet_need(self, job: Job) -> str:
         if job.spec.wait_for and (missing := awaited_files(job, self._environment)[0]):
             return f"waiting for file {some_of(missing)}"
-        for need in needs_of(job, self._environment, self.folder):
-            if need.folder not in self._needs:
-                self._needs[need.folder] = self._why_taken(need)
-            if self._needs[need.folder]:
-                return self._needs[need.folder]
+        for need in self.needs.of(job):
+            if need.folder not in self._taken:
+                self._taken[need.folder] = self._why_taken(need)
+            if self._taken[need.folder]:
+                return self._taken[need.folder]
         return ""
 
     def _why_taken(self, need: Need) -> str:
@@ -192,6 +193,10 @@ class RunReader:
             return f"waiting for {need.label}" if holder else ""
         where = f" of {holder.get('chain')}" if need.outside and holder.get("chain") != self.chain.root else ""
         return f"waiting for {need.label} (held by {holder.get('job')}{where} on {holder.get('host')})"
+
+    @lazy
+    def needs(self) -> Needs:
+        return Needs(self._environment, self.plan.definitions.settings.capacity, self.folder)
 
     @lazy
     def _environment(self) -> Environment:

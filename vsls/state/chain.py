@@ -28,6 +28,7 @@ class Chain:
         self.seen = f"{state}/seen"
         self.brought_back = f"{state}/brought-back"  # names the earlier run whose markers are in status/
         self.history = f"{state}/history"
+        self.durations = f"{state}/durations"
         self.schedule = f"{state}/schedule"
         self.faults_log = f"{state}/faults.log"  # of helper processes, which have no terminal
         self.idle = f"{state}/idle"

@@ -1,67 +1,75 @@
-"""The jobs that are ready for one executor, in their order."""
+"""The jobs that are ready for one executor. plan/queue.py has their order; this adds the files and locks on disk."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain
 
-from vsls.config.needs import has_needs
+from vsls.config.needs import Need, has_needs
 from vsls.engine.admission.files import FileWaits
-from vsls.engine.admission.locks import LockWaits, Places
 from vsls.engine.live_run import Changes, LiveRun
 from vsls.model import Job
+from vsls.plan.queue import Queue
 from vsls.plan.rule import State
 
 
 class Admission:
-    def __init__(self, live: LiveRun, accepts: Callable[[Job], bool]) -> None:
-        self._live, self.accepts = live, accepts
-        self._files, self._locks = FileWaits(live.environment), LockWaits(live)
+    def __init__(
+        self, live: LiveRun, accepts: Callable[[Job], bool], has_one_slot: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._live, self.accepts, self._has_one_slot = live, accepts, has_one_slot
+        self._files = FileWaits(live.environment)
         self._is_used = False
-        self.ready: deque[Job] = deque()  # or they were, when they came in
+        self.ready = self._new_queue()
         self.is_open = True
 
     def update(self, changes: Changes) -> None:
         plan = self._live.plan
         if changes.is_everything:
-            self.ready.clear()
             self._files.waiting.clear()
             to_come = (Job(table, table, recipe.spec, ()) for table, recipe in plan.definitions.recipes.items())
-            self._locks, self._is_used = LockWaits(self._live), any(map(self.accepts, chain(plan.jobs, to_come)))
+            self.ready, self._is_used = self._new_queue(), any(map(self.accepts, chain(plan.jobs, to_come)))
+        places = self.ready.places
         for at in changes.jobs if self._is_used else ():
             job, state = plan.jobs[at], plan.states[at]
             if has_needs(job):
-                if state in (State.RUNNING, State.QUEUED):
-                    self._locks.hold(job)
-                else:
-                    self._locks.release(job.name)
+                if state not in (State.RUNNING, State.QUEUED):
+                    places.release(job.name)
+                elif job.name not in places.holding:  # it runs elsewhere
+                    places.reserve(job.name, self._live.needs.if_known(job))
             if state != State.READY:
                 if job.spec.wait_for:
                     self._files.forget(job.name)
             elif self.accepts(job) and self._has_files(job):
-                self.ready.append(job)
+                self.ready.add(job)
 
     def poll(self) -> None:
         """For files that have come, and for locks that others have freed."""
-        self.ready.extend(filter(self._has_files, self._files.due()))
-        self._locks.poll()
+        live, places = self._live, self.ready.places
+        for job in filter(self._has_files, self._files.due()):
+            self.ready.add(job)
+        for need in list(places.contended.values()):
+            if need.is_free(live.chain, live.folder, live.liveness):
+                places.freed[need.folder] = places.contended.pop(need.folder)
 
-    def next(self) -> tuple[Job, Places] | None:
-        """A job that can go now, with the locks that its wrapper is to take."""
-        while self.is_open and not self._live.outdated.jobs:
-            job = self._locks.next_freed(self.is_ready) or (self.ready.popleft() if self.ready else None)
-            if not job:
-                break
-            if self.is_ready(job) and self._has_files(job) and (places := self._places_for(job)) is not None:
-                return job, places
-        return None
+    def next(self, free: int = 1, slots: int = 1) -> tuple[Job, Sequence[tuple[Need, int]]] | None:
+        """A job that can go now, with the locks that its wrapper is to take. By default its weight does not count."""
+        return self.ready.next(free, slots) if self.is_open and not self._live.outdated.jobs else None
 
     def release(self, name: str, found_taken: str) -> None:
         """The job's wrapper is done with it. `found_taken` is the lock that it could not get, if any."""
-        self._locks.release(name, found_taken)
+        places = self.ready.places
+        for need, _ in places.holding.get(name, ()):
+            if need.folder == found_taken:
+                places.contended[need.folder] = need
+                if need.has_outsider(self._live.chain):
+                    self._live.listener.notice(f"{name} waits for {need.label}, which is held outside this run")
+        places.release(name)
 
-    def is_ready(self, job: Job) -> bool:
+    def _new_queue(self) -> Queue[Need]:
+        return Queue(self._live.ranking, self._is_ready, self._needs_of, self._has_one_slot())
+
+    def _is_ready(self, job: Job) -> bool:
         return self._live.plan.state_of(job.name) == State.READY
 
     def _has_files(self, job: Job) -> bool:
@@ -74,9 +82,11 @@ class Admission:
             self._live.settle(job.name, State.FAILED, str(error))
             return False
 
-    def _places_for(self, job: Job) -> Places | None:
+    def _needs_of(self, job: Job) -> Sequence[Need] | None:
+        if not self._has_files(job):
+            return None
         try:
-            return self._locks.places_for(job) if has_needs(job) else []
+            return self._live.needs.of(job) if has_needs(job) else ()
         except ValueError as error:
             self._live.settle(job.name, State.FAILED, str(error))
             return None

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from vsls.config.needs import Need, has_needs
 from vsls.engine.admission.queue import Admission
@@ -21,7 +21,7 @@ from vsls.model import Job, Spec
 from vsls.plan.plan import Plan
 from vsls.plan.rule import OUTCOME_MARKERS, State
 
-_QUICK = 0.01  # seconds
+_QUICK, _SURELY_SLOW = 0.01, 0.05  # seconds
 # With these, a message of replies stays within the size that a pipe writes in one piece.
 _LARGEST_BATCH, _LONGEST_REASON = 32, 600
 
@@ -32,6 +32,8 @@ class Batches:
         self.pool = Pool(lambda messages, send: _Runner(live, send).serve(messages))
         self._given: dict[int, list[str]] = {}  # by pid
         self._pids: dict[str, int] = {}  # by job, until it is answered for
+        self._weights: dict[int, int] = {}  # by pid
+        self.weight = 0  # of all who are at work
         self._size = 1
 
     def at_work(self) -> int:
@@ -44,6 +46,8 @@ class Batches:
         pid = self.pool.give((jobs, needs, *assignment[1:]))
         self._given[pid] = [job.name for job in batch]
         self._pids.update(dict.fromkeys(self._given[pid], pid))
+        self._weights[pid] = job.spec.weight
+        self.weight += job.spec.weight
         self._live.hand_out(batch)
 
     def signal(self, name: str, number: int) -> None:
@@ -61,32 +65,44 @@ class Batches:
                     self._size = min(self._size + 1, _LARGEST_BATCH) if is_quick else self._size // 2
                 yield reply
             if is_idle:
-                del self._given[pid]
+                self._take_back(pid)
                 self.pool.set_idle(pid)
         for pid, has_answered in deaths:
-            for name in self._given.pop(pid, ()):
+            for name in self._take_back(pid):
                 if self._pids.get(name) == pid:
                     del self._pids[name]
                     yield Reply.of_death(name, has_answered)
+
+    def _take_back(self, pid: int) -> Sequence[str]:
+        self.weight -= self._weights.pop(pid, 0)
+        return self._given.pop(pid, ())
 
     def _batch_from(self, job: Job, slots: int) -> list[Job]:
         """This job, and others that could not start any sooner in another slot."""
         batch, plan, ready = {job.name: job}, self._live.plan, self._admission.ready
         while len(batch) < self._size and not plan.stopping and not plan.definitions.end_after:
-            if len(ready) >= slots * len(batch) and self._is_plain(ready[0]):
-                if not self._admission.is_ready(ready[0]):
-                    break
-                job = ready.popleft()
-            elif (child := _freed_by(plan, job)) and self._is_plain(child) and self._admission.accepts(child):
+            # With one slot the order is exact, and a child's turn may come before that of the next in line.
+            may_take_next = (
+                len(ready) >= slots * len(batch) if slots > 1 else not plan.children[plan.position[job.name]]
+            )
+            if may_take_next and (first := ready.first()) and self._is_plain(first):
+                job = first
+                ready.pop()
+            elif (child := _freed_by(plan, job)) and self._can_follow(child):
                 job = child
             else:
                 break
             batch[job.name] = job
         return list(batch.values())
 
+    def _can_follow(self, child: Job) -> bool:
+        return self._is_plain(child) and self._admission.accepts(child) and self._admission.ready.would_be_first(child)
+
     def _is_plain(self, job: Job) -> bool:
-        """Whether it can go on the same terms as any other."""
-        return not (has_needs(job) or job.spec.wait_for or job.name in self._live.plan.definitions.attempts)
+        """Whether it can go on the same terms as any other, and may well be quick."""
+        live, spec = self._live, job.spec
+        is_special = has_needs(job) or spec.wait_for or spec.weight > 1 or job.name in live.plan.definitions.attempts
+        return not is_special and live.expected.known.get(job.name, 0) < _SURELY_SLOW
 
 
 def _freed_by(plan: Plan, parent: Job) -> Job | None:

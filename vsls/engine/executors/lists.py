@@ -37,7 +37,7 @@ class ListExecutor:
         while admitted := self.admission.next():
             reply = make_list(admitted[0].name, live.tracker, live.environment, live.publisher)
             if reply.kind == WITHDRAWN:
-                self.admission.ready.append(admitted[0])
+                self.admission.ready.add(admitted[0])
                 live.tracker.look_soon()
             elif reply.kind != State.BUNDLE:
                 live.settle(reply.job, reply.kind, reply.reason)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from vsls.engine.admission.queue import Admission
-from vsls.engine.assignment import DIED, LOCKED, RETURNED, TROUBLE, Assignment, Reply, Setbacks
+from vsls.engine.assignment import DIED, LOCKED, TROUBLE, Assignment, Reply, Setbacks
 from vsls.engine.claims import Death
 from vsls.engine.executors.batches import Batches
 from vsls.engine.live_run import LiveRun
@@ -27,7 +27,7 @@ class LocalExecutor:
     def __init__(self, live: LiveRun, slots: int = 0) -> None:
         """`slots` overrides the setting."""
         self._live, self._slots, self._default_slots = live, slots, default_slots()
-        self.admission = Admission(live, _is_for_here)
+        self.admission = Admission(live, _is_for_here, lambda: self._all_slots() == 1)
         self._batches = Batches(live, self.admission)
         self._setbacks = Setbacks(live.chain, live.settings.lost_after)
         self._unheard: deque[Reply] = deque()
@@ -37,10 +37,11 @@ class LocalExecutor:
         self.descriptors: Sequence[int] = (self._batches.pool.descriptor,)
 
     def submit(self) -> None:
-        slots = self._usable_slots()
-        while self._batches.at_work() < slots and (admitted := self.admission.next()):
+        slots, adopted, batches = self._all_slots(), self._adopted_weight(), self._batches
+        most = self._most_wrappers()
+        while batches.at_work() < most and (admitted := self.admission.next(slots - adopted - batches.weight, slots)):
             job, locks = admitted
-            self._batches.give(job, Assignment.of(job, self._live.tracker, locks), slots)
+            batches.give(job, Assignment.of(job, self._live.tracker, locks), slots)
 
     def poll(self) -> Sequence[Death]:
         self._unheard += self._batches.replies()
@@ -65,26 +66,29 @@ class LocalExecutor:
     def close(self) -> None:
         self._batches.pool.close()
 
-    def _usable_slots(self) -> int:
+    def _all_slots(self) -> int:
+        return self._slots or self._live.settings.slots or self._default_slots
+
+    def _adopted_weight(self) -> int:
         live = self._live
         if self._adopted is None:
             claims = {name: markers.claim_of(live.chain, name) for name in live.plan.running}
             self._adopted = {name for name, by in claims.items() if by.get("host") == host_name() and "slurm" not in by}
-        if self._adopted:
-            self._adopted.intersection_update(live.plan.running)
+        self._adopted = {name for name in self._adopted if name in live.plan.running}
+        return sum(live.plan.running[name].spec.weight for name in self._adopted)
+
+    def _most_wrappers(self) -> int:
         if time.monotonic() < self._paused_until:
             return 0
-        slots = min((self._slots or live.settings.slots or self._default_slots) - len(self._adopted), MOST_WORKERS)
-        return min(slots, self._limit) if time.monotonic() < self._limit_until else slots
+        return self._limit if time.monotonic() < self._limit_until else MOST_WORKERS
 
     def _hear(self, reply: Reply) -> None:
         live, name, kind = self._live, reply.job, reply.kind
         self.admission.release(name, reply.reason if kind == LOCKED else "")
         if kind == DIED and self._adopted is not None and name in live.plan.running:
             self._adopted.add(name)  # its step may still run
-        if live.take_back(reply) and kind == RETURNED:
-            self.admission.ready.appendleft(live.plan.jobs[live.plan.position[name]])
-        elif self._setbacks.is_final(reply):
+        live.take_back(reply)
+        if self._setbacks.is_final(reply):
             live.settle(name, State.FAILED, reply.reason)
         elif kind in (TROUBLE, DIED):
             self._paused_until = time.monotonic() + (0.1 if kind == DIED or reply.errno in NO_PROCESS else 1)

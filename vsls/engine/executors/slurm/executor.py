@@ -20,6 +20,7 @@ from vsls.engine.executors.slurm.sweep import sweep
 from vsls.engine.executors.slurm.tickets import Tickets
 from vsls.engine.executors.slurm.watcher import Watcher
 from vsls.engine.live_run import LiveRun
+from vsls.model import Job
 
 
 class SlurmExecutor:
@@ -32,7 +33,7 @@ class SlurmExecutor:
         self._tickets.has_strays = bool(self._scripts.names)
         watcher = Watcher(live, self._tickets, self._scripts, self._endings)
         self._sender = Sender(live, self._tickets, self._scripts, watcher)
-        self._set_aside: dict[str, None] = {}  # ready jobs, in their order
+        self._set_aside: dict[str, Job] = {}  # ready jobs, in their order
         self._tasks = Task(watcher.work), Task(self._sender.work)
 
     def submit(self) -> None:
@@ -60,19 +61,15 @@ class SlurmExecutor:
 
     def _issue_tickets(self) -> None:
         """Jobs that Slurm refuses don't use up the room of those for another partition."""
-        tickets, admission, sender, plan = self._tickets, self.admission, self._sender, self._live.plan
+        tickets, admission, sender = self._tickets, self.admission, self._sender
         if self._set_aside:
-            returning = list(islice(self._set_aside, max(tickets.room, 0)))
-            for name in returning:
-                del self._set_aside[name]
-            admission.ready.extendleft(
-                plan.jobs[plan.position[name]] for name in reversed(returning) if name in plan.position
-            )
+            for name in list(islice(self._set_aside, max(tickets.room, 0))):
+                admission.ready.add(self._set_aside.pop(name))
         sender.is_filling = False
         while tickets.room + tickets.backlog.refused > 0 and (admitted := admission.next()):
             if not tickets.issue(job := admitted[0]):
                 admission.release(job.name, "")
-                self._set_aside[job.name] = None
+                self._set_aside[job.name] = job
             if self._live.is_look_due():  # so that a cancel is seen in the midst of thousands
                 sender.is_filling = True
                 break
