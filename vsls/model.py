@@ -174,6 +174,11 @@ def verdict(result: str, whole: bool) -> str:
     return "partial" if result == "ok" and not whole else result
 
 
+class Usage(NamedTuple):
+    cpu: float  # seconds
+    memory: int  # bytes, at the peak
+
+
 class JobReport(NamedTuple):
     """One job as `status` and the report show it."""
 
@@ -186,6 +191,8 @@ class JobReport(NamedTuple):
     duration: Optional[float] = None
     exit: Optional[int] = None
     slurm: str = ""  # Slurm's ID for it
+    cpu: Optional[float] = None
+    memory: Optional[int] = None
 
 
 class Unsent(NamedTuple):

@@ -66,7 +66,8 @@ def _contents(chain: Chain, reader: RunReader) -> page.Contents:
     holds = runs.holds(chain, reader.state) if report.is_current else ()
     advice = [*status.advice(report, command, chain.status), *status.release_advice(holds, command)]
     began = {at: start for at, job in jobs.items() if (start := reader.began(at, job))}
-    return page.Contents(os.path.basename(chain.root), report, jobs, began, logs, past, advice, notes.now_text())
+    name = os.path.basename(chain.root)
+    return page.Contents(name, report, jobs, began, logs, past, advice, notes.now_text(), reader.needs.if_known)
 
 
 def _log_of(path: str) -> list[str] | None:

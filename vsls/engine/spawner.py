@@ -15,6 +15,7 @@ from vsls.engine.output import Output
 from vsls.engine.patience import NO_PROCESS
 from vsls.engine.supervisor import Supervisor
 from vsls.errors import Fenced
+from vsls.host.usage import Meter
 from vsls.plan.rule import State
 from vsls.sharedfs.files import read_bytes
 from vsls.text import show_duration
@@ -55,16 +56,19 @@ class Spawner:
     def __init__(self, output: Output, supervisor: Supervisor, inherited: Sequence[int]) -> None:
         """`inherited` are descriptors for the command to keep open."""
         self.output, self.supervisor, self._inherited = output, supervisor, inherited
+        self.meter = Meter()
 
     def run(self, command: list[str], variables: dict[str, str], timeout: float, is_first: bool) -> Outcome:
         self.supervisor.beat()
         pid = self._spawn_when_possible(command, variables, is_first)
+        self.meter.begin()
         status = None
         try:
             self.output.guard()
             status = self.wait(timeout or float("inf"), pid)
         finally:
             if status is None:
+                self.meter.look(pid)
                 self.kill(pid)
         if status is None:
             return Outcome(State.FAILED, None, f"timed out after {show_duration(timeout)}")
@@ -79,10 +83,13 @@ class Spawner:
 
     def wait(self, seconds: float, pid: int = 0) -> int | None:
         """The wait status of `pid`, or None if the time is up first."""
-        supervisor, now = self.supervisor, time.monotonic()
+        supervisor, meter, now = self.supervisor, self.meter, time.monotonic()
         deadline, next_look, copied = now + seconds, now + 0.25, 0
         while now < deadline:
-            pause = min(deadline - now, supervisor.beat())
+            if pid and now >= meter.next_look:
+                meter.look(pid)
+                supervisor.show(meter.usage)
+            pause = min(deadline - now, supervisor.beat(), meter.next_look - now if pid else 1)
             if copied:  # a trickle is left to gather for a moment, and a flood is not waited for
                 received = signal.sigtimedwait(_AWAITED[:-1], 0 if copied > 32768 else min(pause, 0.0005))
             else:
@@ -90,16 +97,16 @@ class Spawner:
             number, now = received.si_signo if received else 0, time.monotonic()
             if number == _TERM:
                 raise Interrupted(TERMINATED)
-            if number == _CHILD and (status := _status_of(pid)) is not None:
+            if number == _CHILD and (status := self._status_of(pid)) is not None:
                 return status
             copied = self.output.copy() or 0
             if number == LOOK_FOR_KILL or now >= next_look:
                 next_look = now + 0.25
-                if (status := _status_of(pid)) is not None:
+                if (status := self._status_of(pid)) is not None:
                     return status
                 if supervisor.is_killed(surely=number == LOOK_FOR_KILL):
                     raise Interrupted(KILLED)
-        return _status_of(pid)  # we may have been frozen while it ended
+        return self._status_of(pid)  # we may have been frozen while it ended
 
     def kill(self, pid: int = 0) -> None:
         """All the job's processes. `pid` is the command itself, if it has not been waited for."""
@@ -111,7 +118,7 @@ class Spawner:
 
         self.supervisor.kill_job(meanwhile)
         # A step that became another user can't be killed, and then it still counts as running.
-        while pid and _status_of(pid) is None:
+        while pid and self._status_of(pid) is None:
             meanwhile()
             signal.sigtimedwait((_CHILD, _OUTPUT), 0.1)
 
@@ -141,9 +148,11 @@ class Spawner:
                 copy.flush()
                 return _spawn(f"/proc/self/fd/{copy.fileno()}", command, variables, file_actions=files)
 
-
-def _status_of(pid: int) -> int | None:
-    return ended[1] if pid and (ended := os.waitpid(pid, os.WNOHANG))[0] else None
+    def _status_of(self, pid: int) -> int | None:
+        if not pid or not (ended := os.wait4(pid, os.WNOHANG))[0]:
+            return None
+        self.meter.end(ended[2])
+        return ended[1]
 
 
 def _failure(code: int) -> Outcome:

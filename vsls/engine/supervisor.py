@@ -14,12 +14,12 @@ from vsls.engine.patience import Patience
 from vsls.errors import LeftToMaster
 from vsls.host.processes import kill_job
 from vsls.host.tags import set_tag
-from vsls.model import Job
+from vsls.model import Job, Usage
 from vsls.plan.kills import markers_that_kill
 from vsls.plan.marks import CANCELS
 from vsls.sharedfs.files import NO_SPACE
 from vsls.sharedfs.publisher import Publisher
-from vsls.state import reserve
+from vsls.state import markers, reserve
 from vsls.state.chain import Chain, RunFolder
 
 _TERM = (int(signal.SIGTERM),)
@@ -56,6 +56,10 @@ class Supervisor:
             self._next_flush = now + 0.7
             self._output.flush()
         return max(wait, 0)
+
+    def show(self, usage: Usage | None) -> None:
+        """For `status` on other hosts. It goes out with the next beat, and so costs no request."""
+        self.heartbeats[0].word = markers.usage_word(self.tag, usage) if usage else ""
 
     def is_orphaned(self) -> bool:
         return os.getppid() != self._parent

@@ -21,13 +21,13 @@ from vsls.engine.step import Step
 from vsls.engine.supervisor import Supervisor
 from vsls.errors import Fenced, LeftToMaster, VslsError, explain
 from vsls.host.signals import log_traceback
-from vsls.model import Job, Run
+from vsls.model import Job, Run, Usage
 from vsls.plan.marks import CANCELS, END, FAIL, HOLD, KILL, MASTER_HOLD, SKIP, START, marker_name
 from vsls.plan.rule import OUTCOME_MARKERS
 from vsls.sharedfs import notes
 from vsls.sharedfs.files import sync_open_folder
 from vsls.sharedfs.publisher import Publisher
-from vsls.state import runs
+from vsls.state import markers, runs
 from vsls.state.chain import Chain
 from vsls.state.requests import Requests
 
@@ -63,14 +63,14 @@ class Wrapper:
         claim = notes.content(publisher, owner=f"{publisher.name},{supervisor.tag}", **self._claim_details(job))
         if not publisher.publish(claim_path, claim):
             return Reply(job.name, WITHDRAWN)
-        has_begun = False
+        has_begun, spawner = False, Spawner(output, supervisor, flocks)
         try:
             if not self._may_start(job, assignment):
                 return Reply(job.name, WITHDRAWN)
             sync_open_folder(self._status)  # or a power cut could forget that the step has run
             has_log = output.begin(job.name)
             has_begun, began = True, time.monotonic()
-            outcome = self._run_step(job, Spawner(output, supervisor, flocks), assignment.attempts, claim, has_log)
+            outcome = self._run_step(job, spawner, assignment.attempts, claim, has_log)
         except NoProcess:
             has_begun = False
             raise
@@ -78,7 +78,7 @@ class Wrapper:
             output.end()
             if not has_begun:
                 supervisor.keep_trying(publisher.remove, claim_path)
-        return self._publish_outcome(job, outcome, time.monotonic() - began)
+        return self._publish_outcome(job, outcome, time.monotonic() - began, spawner.meter.usage)
 
     def _claim_details(self, job: Job) -> Mapping[str, object]:
         return {}
@@ -108,11 +108,12 @@ class Wrapper:
     def _has_new_requests(self, assignment: Assignment) -> bool:
         return self._requests.listing() != assignment.requests_seen
 
-    def _publish_outcome(self, job: Job, outcome: Outcome, duration: float) -> Reply:
+    def _publish_outcome(self, job: Job, outcome: Outcome, duration: float, usage: Usage | None) -> Reply:
         state, code, reason, attempts = outcome
         if self._output.loss:
             reason = "; ".join(filter(None, (reason, f"its log is incomplete: {self._output.loss}")))
-        note = notes.content(self._publisher, duration=f"{duration:.3f}s", exit=code, reason=reason, attempts=attempts)
+        figures = {"duration": f"{duration:.3f}s", **markers.usage_fields(usage)}
+        note = notes.content(self._publisher, **figures, exit=code, reason=reason, attempts=attempts)
         path = f"{self._chain.status}/{marker_name(job.name, OUTCOME_MARKERS[state])}"
         self.supervisor.keep_trying(self._publisher.publish, path, note)
         return Reply(job.name, state, reason or "", duration)

@@ -114,7 +114,9 @@ class RunReader:
             reason = (f"on {host}" if host else "") + (f", Slurm job {claim['slurm']}" if "slurm" in claim else "")
             if job.spec.retry_delay:
                 reason += self._retry_note(job)
-            return report._replace(reason=reason, host=host, duration=_since(began), slurm=claim.get("slurm", ""))
+            cpu, memory = markers.usage_so_far(self.chain, self.folder, claim) or (None, None)
+            report = report._replace(reason=reason, host=host, duration=_since(began), slurm=claim.get("slurm", ""))
+            return report._replace(cpu=cpu, memory=memory)
         if state not in OUTCOME_MARKERS:
             return report
         if (name := marker_name(job.name, OUTCOME_MARKERS[state])) not in self.state.markers:

@@ -22,9 +22,10 @@ def beat_interval(lost_after: float) -> float:
 class Heartbeat:
     def __init__(self, files: Files, folder: str, lost_after: float) -> None:
         self._files, self._folder, self._interval = files, folder, beat_interval(lost_after)
-        self._count = 0
+        self._count, self._name = 0, f"{BEAT}0"
+        self.word = ""  # for whoever looks; it becomes part of the name
         self.next_beat = time.monotonic() + self._interval
-        files.create(f"{folder}/{BEAT}0", os.fsencode(folder))
+        files.create(f"{folder}/{self._name}", os.fsencode(folder))
 
     def beat(self) -> None:
         """Show other hosts that we live, if it is time to. Raises Fenced if they have given up on us."""
@@ -33,11 +34,12 @@ class Heartbeat:
             return
         self.next_beat = now + self._interval
         self._count += 1
-        beat = f"{self._folder}/{BEAT}{self._count}"
+        last, self._name = self._name, f"{BEAT}{self._count}" + f"={self.word}" * bool(self.word)
+        beat = f"{self._folder}/{self._name}"
         # An outage is no reason to stop: whoever watches us is suffering it too.
         with suppress(OSError):
             try:
-                os.rename(f"{self._folder}/{BEAT}{self._count - 1}", beat)
+                os.rename(f"{self._folder}/{last}", beat)
             except OSError:
                 if not self._files.exists(self._folder):
                     raise Fenced from None
@@ -48,6 +50,10 @@ def beat_for(files: Files, folder: str) -> None:
     """Keep up the heartbeat of a wrapper that died and left its step running."""
     with suppress(OSError):
         os.rename(_beat_in(files, folder), f"{folder}/{BEAT}{os.urandom(4).hex()}")
+
+
+def last_word(files: Files, folder: str) -> str:
+    return os.path.basename(_beat_in(files, folder)).partition("=")[2]
 
 
 def is_copy(files: Files, folder: str) -> bool:

@@ -60,9 +60,9 @@ def owner_in(note: Note | None) -> Owner | None:
 
 def count_in(note: Note, key: str) -> int | None:
     text = note.get(key, "")
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 9 else None
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
-def duration_in(note: Note) -> float | None:
-    text = note.get("duration", "").removesuffix("s")
+def duration_in(note: Note, key: str = "duration") -> float | None:
+    text = note.get(key, "").removesuffix("s")
     return float(text) if text.isascii() and text.replace(".", "", 1).isdigit() and len(text) < 20 else None

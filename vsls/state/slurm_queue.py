@@ -22,7 +22,7 @@ def load_places(chain: Chain, run_id: str) -> Mapping[str, Sequence[str]]:
 
 
 def note_attempt(folder: RunFolder, publisher: Publisher, claim: notes.Note, fields: Mapping[str, object]) -> None:
-    """Its number, and once it has failed its `exit` and `reason`."""
+    """Its number, and once it has failed its `exit`, `reason`, `cpu` and `memory`."""
     publisher.replace(folder.attempt(claim), notes.lines(fields).encode(errors="replace"))
 
 

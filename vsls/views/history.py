@@ -7,7 +7,7 @@ from typing import Any
 
 from vsls.model import Entry, JobReport
 from vsls.text import some_of
-from vsls.views.terminal import columns, short_time, took
+from vsls.views.terminal import columns, short_time, size, took
 
 
 def runs_table(entries: Sequence[Entry], colour: bool) -> list[str]:
@@ -42,8 +42,11 @@ def runs_json(entries: Sequence[Entry]) -> list[dict[str, Any]]:
 
 
 def jobs_table(past: Sequence[tuple[Entry, JobReport]], colour: bool) -> list[str]:
-    rows = [(entry.run, entry.date, job.name, job.state, took(job.duration), job.reason) for entry, job in past]
-    return columns([("run", "date", "job", "state", "took", ""), *rows], colour, state_at=3)
+    rows = [
+        (entry.run, entry.date, job.name, job.state, took(job.duration), took(job.cpu), size(job.memory), job.reason)
+        for entry, job in past
+    ]
+    return columns([("run", "date", "job", "state", "took", "cpu", "memory", ""), *rows], colour, state_at=3)
 
 
 def jobs_json(past: Sequence[tuple[Entry, JobReport]]) -> list[dict[str, Any]]:
@@ -55,6 +58,8 @@ def jobs_json(past: Sequence[tuple[Entry, JobReport]]) -> list[dict[str, Any]]:
             "state": job.state,
             "reason": job.reason,
             "duration": job.duration,
+            "cpu": job.cpu,
+            "memory": job.memory,
             "exit": job.exit,
         }
         for entry, job in past

@@ -14,7 +14,7 @@ from vsls.plan.reasons import public_state
 from vsls.plan.rule import State
 from vsls.state.report import RunReport
 from vsls.text import printable, some_of
-from vsls.views.terminal import columns, painted, short_time, took
+from vsls.views.terminal import columns, painted, short_time, size, took
 
 BY_URGENCY = ("failed", "lost", "running", "queued", "held", "waiting", "blocked", "skipped", "done")
 _FAN_OUT = 8  # more items than this fold
@@ -76,12 +76,13 @@ def rows_of(plan: Plan, chosen: Sequence[int] | None) -> list[Row]:
 
 
 def table(rows: Sequence[Row], jobs: Mapping[int, JobReport], colour: bool) -> list[str]:
-    def cells(row: Row) -> tuple[str, str, str, str]:
+    def cells(row: Row) -> tuple[str, ...]:
         if not row.label:
             job = jobs[row.jobs[0]]
-            return row.state, job.name, took(job.duration), job.reason
+            cpu = "" if job.cpu is None else f"cpu {took(job.cpu)}"
+            return row.state, job.name, took(job.duration), cpu, size(job.memory), job.reason
         reasons = list(dict.fromkeys(jobs[at].reason for at in row.jobs)) or ["`vsls status '*'` lists them"]
-        return row.state, row.label, "", reasons[0] + ", ..." * (len(reasons) > 1)
+        return row.state, row.label, "", "", "", reasons[0] + ", ..." * (len(reasons) > 1)
 
     return columns(list(map(cells, rows)), colour, state_at=0)
 
@@ -170,6 +171,8 @@ def as_json(report: RunReport, jobs: Iterable[JobReport]) -> dict[str, Any]:
                 "item": job.item,
                 "host": job.host or None,
                 "duration": job.duration,
+                "cpu": job.cpu,
+                "memory": job.memory,
                 "exit": job.exit,
                 "slurm": job.slurm or None,
             }

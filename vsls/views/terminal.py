@@ -25,6 +25,14 @@ def took(seconds: float | None) -> str:
     return "" if seconds is None else show_duration(seconds)
 
 
+def size(count: int | None) -> str:
+    """In units of 1,024, as `free` and Slurm have them."""
+    if count is None:
+        return ""
+    power = min(max((int(count * 1.025).bit_length() - 1) // 10, 1), 4)
+    return f"{count / 1024**power:.3g} {'KMGT'[power - 1]}iB"
+
+
 def short_time(iso_time: str) -> str:
     return iso_time[:19].replace("T", " ")
 

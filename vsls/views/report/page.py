@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from html import escape
 from statistics import median
 from typing import NamedTuple
 
 from vsls import __version__
-from vsls.model import JobReport, Run, verdict
+from vsls.model import Job, JobReport, Run, verdict
+from vsls.plan.places import Wanted
 from vsls.plan.reasons import Reasons
 from vsls.plan.rule import FAILURES, State
 from vsls.state.report import RunReport
 from vsls.text import LONGEST_LINE, epoch_of, printable, shorten, some_of
-from vsls.views.report import diagram, timeline
+from vsls.views.report import diagram, slots, timeline
 from vsls.views.report.style import STYLE
 from vsls.views.status import BY_URGENCY, state_counts
-from vsls.views.terminal import short_time, took
+from vsls.views.terminal import short_time, size, took
 
 _MOST_LOGS, LOG_LINES = 20, 40
 _OPEN_ROWS, _MOST_ROWS = 30, 2000
@@ -33,6 +34,7 @@ class Contents(NamedTuple):
     past: Mapping[str, Sequence[tuple[str, JobReport | None]]]  # of those that `with_rows` names, oldest first
     advice: Sequence[str]
     now: str
+    needs_of: Callable[[Job], Sequence[Wanted]]
 
 
 def with_logs(jobs: Iterable[JobReport]) -> list[JobReport]:
@@ -66,6 +68,7 @@ def render(contents: Contents) -> str:
         "What failed": _failures(contents),
         "Graph": diagram.draw(report.plan.graph, contents.jobs),
         "Timeline": timeline.draw(report.plan.graph, contents.jobs, contents.began, epoch_of(run.time) or math.inf),
+        "Slots": slots.gains(report, contents.jobs, contents.began, contents.needs_of),
         "Jobs": _jobs(contents),
     }
     body = "\n".join(f"<section><h2>{title}</h2>{html}</section>" for title, html in sections.items() if html)
@@ -120,7 +123,7 @@ def _jobs(contents: Contents) -> str:
     note = "<p>Those that are not done come first, then the slowest.</p>" * (len(jobs) > _OPEN_ROWS)
     rows = [_job_row(job, contents.past[job.name], contents.report.run) for job in with_rows(jobs)]
     head = "<tr><th>Job<th class=narrow>State<th class='narrow number'>Took<th class='narrow number'>Usually"
-    head += "<th class=trend>Recent runs<th>Note"
+    head += "<th class=trend>Recent runs<th class='narrow number'>CPU<th class='narrow number'>Memory<th>Note"
     html = f"{note}<table>{head}{''.join(rows[:_OPEN_ROWS])}</table>"
     if rest := rows[_OPEN_ROWS:]:
         left_out = f"; `vsls status --json` has the last {len(jobs) - len(rows):,}" * (len(jobs) > len(rows))
@@ -148,5 +151,6 @@ def _job_row(job: JobReport, past: Sequence[tuple[str, JobReport | None]], run: 
     return (
         f"<tr><td class=name>{_text(job.name)}{item}<td>{_badge(job.state)}<td class=number>{took(job.duration)}"
         f"<td class='number usual'>{took(median(good) if good else None)}"
-        f"<td><span class=bars>{trend}</span><td class=note>{_text(note)}</tr>"
+        f"<td><span class=bars>{trend}</span><td class='number cpu'>{took(job.cpu)}"
+        f"<td class=number>{size(job.memory)}<td class=note>{_text(note)}</tr>"
     )

@@ -47,8 +47,9 @@ td,th{padding:4px 8px;overflow-wrap:anywhere}td{border-top:1px solid var(--line)
 .narrow{width:92px}.trend{width:130px}.number{text-align:right;font-variant-numeric:tabular-nums}
 .bars{display:flex;align-items:flex-end;gap:2px;height:20px}.bars i{width:8px;border-radius:1px;opacity:.5}
 .bars u{width:8px;border-bottom:1px dotted var(--soft)}.bars i:last-child{opacity:1}
-@media(max-width:640px){body{padding:8px}header,section{padding:12px}
+@media(max-width:860px){body{padding:8px}header,section{padding:12px}
 table,tbody{display:block}tr{display:flex;flex-wrap:wrap;align-items:center;gap:2px 10px;padding:6px 0;
 border-top:1px solid var(--line)}tr:first-child,td:empty{display:none}td{border:0;padding:0}
-.name,.note{width:100%}.name{font-weight:600}.usual{color:var(--soft)}.usual:before{content:"usually "}}
+.name,.note{width:100%}.name{font-weight:600}.usual{color:var(--soft)}.usual:before{content:"usually "}
+.cpu:before{content:"cpu "}}
 """

@@ -12,7 +12,7 @@ from vsls.engine.executors.slurm.commands import Row
 from vsls.engine.live_run import LiveRun
 from vsls.engine.spawner import KILLED
 from vsls.engine.step import delay_after
-from vsls.model import Job
+from vsls.model import Job, Usage
 from vsls.plan.kills import is_surely_killed
 from vsls.plan.rule import State
 from vsls.sharedfs import notes
@@ -94,7 +94,8 @@ class Endings:
         shown = row if row and row.state == state else Row(claim["slurm"], "", 0, state, "")
         reason = shown.explain() if state else f"Slurm no longer knows job {claim['slurm']}"
         details = {"exit": notes.count_in(attempt, "exit"), "attempts": number if number > 1 else None}
-        death = Death(job.name, claim, State.FAILED, reason, details=details)
+        usage = {key: attempt.get(key) for key in Usage._fields}
+        death = Death(job.name, claim, State.FAILED, reason, details={**usage, **details})
         if state not in ("OUT_OF_MEMORY", "TIMEOUT", "PREEMPTED"):
             if "reason" not in attempt:
                 return death if state in ("CANCELLED", "DEADLINE") else death._replace(state=State.LOST)

@@ -18,6 +18,7 @@ from vsls.host.processes import signal_step
 from vsls.model import Job
 from vsls.plan.rule import State
 from vsls.sharedfs import notes
+from vsls.state import markers
 from vsls.state.logs import tail_of
 from vsls.state.slurm_queue import note_attempt
 
@@ -69,6 +70,7 @@ class NodeWrapper(Wrapper):
 
     def _run_step(self, job: Job, spawner: Spawner, spent: int, claim: bytes, has_log: bool) -> Outcome:
         def tell(**fields: object) -> None:
+            fields.update(markers.usage_fields(spawner.meter.usage))
             self.supervisor.keep_trying(note_attempt, self._folder, self._publisher, notes.parse(claim), fields)
 
         step = _OneAttempt(job, self._environment, spawner, spent)
@@ -78,6 +80,7 @@ class NodeWrapper(Wrapper):
         outcome = step.run()
         self.supervisor.finish_log(outcome.reason != _ENDED)
         if outcome.reason == _ENDED:  # Slurm knows better why
+            tell(attempts=step.attempts_made)
             raise LeftToMaster
         if step.wants_another or (outcome.state == State.FAILED and outcome.exit == 128 + signal.SIGKILL):
             tell(attempts=step.attempts_made, exit=outcome.exit, reason=outcome.reason)
