@@ -28,7 +28,7 @@ def in_lab(lab, file, *options, **variables):
 @pytest.mark.parametrize("mount", ["nfs v4", "nfs v3", "nfs v3nolock", "gluster", "sshfs"])
 def test_two_hosts(mount):
     lab, _, version = mount.partition(" ")
-    in_lab(lab, "test_two_hosts.py", NFS=version, VSLS_TEST_LAB=lab)
+    in_lab(lab, "test_two_hosts.py", "tests/in_labs/test_two_hosts_waiting.py", NFS=version, VSLS_TEST_LAB=lab)
 
 
 @pytest.mark.parametrize("file", ["test_slurm.py", "test_slurm_setbacks.py"])

@@ -44,10 +44,11 @@ def test_runs_history_and_unsent_messages_open_and_go_on(chain, old):
     for words in (["history"], ["history", "load"], ["status"], ["status", "--run", first]):
         before = json.loads(old(*words, "--json", at="05T07:00").ends())
         after = json.loads(chain.run(*words, "--json", now="2030-01-05T07:00+00:00"))
-        for job in after["jobs"].values() if isinstance(after, dict) else ():
-            assert job.pop("slurm") is None
+        for job in after["jobs"].values() if isinstance(after, dict) else after:
+            assert {job.pop(key, None) for key in ("slurm", "cpu", "memory")} == {None}
         assert before == (after if isinstance(after, list) else {key: after[key] for key in before})
     assert "load.us failed" in chain.status()["unsent"][0]["subject"]
+    assert "expected to take" in chain.run("start", "-n", "P=new", now="2030-01-05T07:00+00:00")
     assert "load.eu" in chain.run("report", "--run", first)
 
     (chain / "fail/load.us").unlink(), (chain / "ledger").unlink(), chain.write("up")

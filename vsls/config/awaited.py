@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from glob import escape, iglob
 from itertools import chain as joined
 
 from vsls.config.environment import Environment
 from vsls.config.variables import expand
 from vsls.model import Job
+from vsls.sharedfs.files import ask_about
 from vsls.text import is_glob
 
 
-def awaited_files(job: Job, environment: Environment) -> tuple[list[str], int]:
-    """The patterns of `wait_for` that match nothing yet, and for `wait_stable` a fingerprint of the others' files."""
+def awaited_files(job: Job, environment: Environment, asked: set[str]) -> tuple[list[str], int]:
+    """The patterns of `wait_for` that match nothing yet, and for `wait_stable` a fingerprint of the others' files.
+
+    `asked` gathers the folders that we have caught up with, so that many jobs can wait in one at the cost of one.
+    """
     faults: list[ValueError] = []
     variables = environment.of(job, faults.append if job.spec.made_later or job.spec.unlisted else None)
     missing, unknown, fingerprint = [], [], 0
@@ -25,9 +28,9 @@ def awaited_files(job: Job, environment: Environment) -> tuple[list[str], int]:
         except ValueError as error:  # its variable may come with an env_file that is awaited too
             unknown.append(error)
             continue
-        # Opening a folder makes an NFS client ask the server whether it changed.
-        with suppress(OSError):
-            os.close(os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY))
+        if (folder := os.path.dirname(path)) not in asked:
+            ask_about(folder)
+            asked.add(folder)
         pattern = os.path.join(escape(environment.root), expand(template.replace("[^", "[!"), variables, as_glob=True))
         # Brackets may be part of the name itself.
         matches = joined(iglob(pattern, recursive=True) if is_glob(template) else (), [path])

@@ -30,7 +30,7 @@ def check_first_lists(tables: Tables, built: Definitions, environment: Environme
             elif (
                 plan.state_of(table) != State.READY
                 or not is_this_host(job.spec.host)
-                or awaited_files(job, environment)[0]
+                or awaited_files(job, environment, set())[0]
             ):
                 continue
             plan.add_list(table, lister.make(table))

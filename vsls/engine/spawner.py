@@ -61,11 +61,10 @@ class Spawner:
     def run(self, command: list[str], variables: dict[str, str], timeout: float, is_first: bool) -> Outcome:
         self.supervisor.beat()
         pid = self._spawn_when_possible(command, variables, is_first)
-        self.meter.begin()
         status = None
         try:
             self.output.guard()
-            status = self.wait(timeout or float("inf"), pid)
+            status = self.wait(self.meter.began + (timeout or float("inf")) - time.monotonic(), pid)
         finally:
             if status is None:
                 self.meter.look(pid)
@@ -104,7 +103,7 @@ class Spawner:
                 next_look = now + 0.25
                 if (status := self._status_of(pid)) is not None:
                     return status
-                if supervisor.is_killed(surely=number == LOOK_FOR_KILL):
+                if supervisor.is_killed() if number == LOOK_FOR_KILL else supervisor.has_word_of_kill():
                     raise Interrupted(KILLED)
         return self._status_of(pid)  # we may have been frozen while it ended
 
@@ -125,6 +124,7 @@ class Spawner:
     def _spawn_when_possible(self, command: list[str], variables: dict[str, str], is_first: bool) -> int:
         while True:
             try:
+                self.meter.begin()
                 return self._spawn(command, variables)
             except OSError as error:
                 if error.errno not in NO_PROCESS:

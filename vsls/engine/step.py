@@ -74,13 +74,16 @@ class Step:
         return self._wait_for_next(delay)
 
     def _wait_for_next(self, delay: float) -> bool:
-        end = time.monotonic() + delay
-        while self._job.spec.when == "always" or not self._supervisor.is_cancelled():
-            if time.monotonic() >= end:
-                if self._supervisor.is_killed():
+        end, supervisor = time.monotonic() + delay, self._supervisor
+        while True:
+            left = end - time.monotonic()
+            if self._job.spec.when != "always" and supervisor.is_cancelled(surely=left <= 0):
+                break
+            if left <= 0:
+                if supervisor.is_killed():
                     raise Interrupted(KILLED)
                 return True
-            self._spawner.wait(min(end - time.monotonic(), 0.5))
+            self._spawner.wait(min(left, supervisor.pause()))
         self._log("no further attempt: the run was cancelled")
         return False
 

@@ -17,10 +17,11 @@ from vsls.host.tags import set_tag
 from vsls.model import Job, Usage
 from vsls.plan.kills import markers_that_kill
 from vsls.plan.marks import CANCELS
-from vsls.sharedfs.files import NO_SPACE
+from vsls.sharedfs.files import NO_SPACE, ask_about
 from vsls.sharedfs.publisher import Publisher
 from vsls.state import markers, reserve
 from vsls.state.chain import Chain, RunFolder
+from vsls.times.pace import backed_off
 
 _TERM = (int(signal.SIGTERM),)
 
@@ -34,12 +35,15 @@ class Supervisor:
         self._next_flush = time.monotonic() + 0.7
         self._serial = int.from_bytes(os.urandom(7), "big") << 6 | 1 << 62
         self.heartbeats = [publisher.heartbeat]
+        publisher.heartbeat.is_of_job = True
+        self.has_loop = False  # which wakes us for a kill, for as long as it lives
         self.on_beat: Callable[[], float] = lambda: 1  # returns how long it can do without the next call
 
     def begin(self, job: Job, assignment: Assignment) -> None:
         if signal.sigtimedwait(_TERM, 0):
             raise LeftToMaster
         self._job, self._assignment = job, assignment
+        self._began = self._next_question = time.monotonic()
         self._serial += 1
         self.tag = set_tag(self._serial)
 
@@ -77,13 +81,31 @@ class Supervisor:
 
     def is_killed(self, surely: bool = True) -> bool:
         with suppress(OSError):
-            return self.finds(markers_that_kill(self._job, self._assignment.after_kill), surely or self.is_orphaned())
+            return self.finds(markers_that_kill(self._job, self._assignment.after_kill), surely)
         return False
 
-    def is_cancelled(self) -> bool:
+    def is_cancelled(self, surely: bool = True) -> bool:
         with suppress(OSError):
-            return self.finds(CANCELS, surely=True)
+            return self.finds(CANCELS, surely or self._must_list())
         return False
+
+    def has_word_of_kill(self) -> bool:
+        """To be asked all the time. With no loop to look for us, we ask the server: less often as the job goes on."""
+        is_alone = self.is_orphaned() or (self._chain.files.can_glance and not self.has_loop)
+        if not is_alone or (now := time.monotonic()) < self._next_question:
+            return self.is_killed(surely=False)
+        self._next_question = now + backed_off(now - self._began, 0)
+        return self.is_killed(surely=self._must_list())
+
+    def _must_list(self) -> bool:
+        """False if plain looks are now fresh enough without."""
+        if self._chain.files.can_glance:
+            ask_about(self._chain.status)
+        return not self._chain.files.can_glance
+
+    def pause(self) -> float:
+        """For one who waits, between two looks for a cancel."""
+        return backed_off(time.monotonic() - self._began if self._chain.files.shared else 0, 0.5)
 
     def kill_job(self, meanwhile: Callable[[], object]) -> None:
         kill_job(self._owner._replace(tag=self.tag), self._assignment.grace, meanwhile)

@@ -26,18 +26,18 @@ class Meter:
 
     def __init__(self) -> None:
         self.usage: Usage | None = None
-        self.next_look = self._began = self._earlier_cpu = 0.0
+        self.next_look = self.began = self._earlier_cpu = 0.0
         self._has_looked = False
 
     def begin(self) -> None:
-        self._began, self._earlier_cpu = time.monotonic(), self.usage.cpu if self.usage else 0
-        self.next_look, self._has_looked = self._began + _FIRST_LOOK, False
+        self.began, self._earlier_cpu = time.monotonic(), self.usage.cpu if self.usage else 0
+        self.next_look, self._has_looked = self.began + _FIRST_LOOK, False
 
     def look(self, pid: int) -> None:
         before = time.monotonic()
         self._note(*usage_of([pid], self.usage.memory if self.usage else 0))
         now, self._has_looked = time.monotonic(), True
-        self.next_look = now + max(min((now - self._began) / 2, _LONGEST_PAUSE), (now - before) * 100)
+        self.next_look = now + max(min((now - self.began) / 2, _LONGEST_PAUSE), min((now - before) * 100, 60))
 
     def end(self, reported: resource.struct_rusage) -> None:
         peak = reported.ru_maxrss * 1024

@@ -18,6 +18,7 @@ from vsls.state import runs
 from vsls.state.chain import Chain
 from vsls.state.history import History
 from vsls.state.logs import LogReader
+from vsls.state.watch import Watch
 from vsls.text import show_duration
 from vsls.times.pace import Pace
 
@@ -36,6 +37,16 @@ def rounds(chain: Chain, timeout: float | None = None) -> Iterator[None]:
         if timeout is not None and now - began >= timeout:
             raise Busy(f"gave up waiting after {show_duration(timeout)}")
         time.sleep(pause if timeout is None else min(pause, began + timeout - now))
+
+
+def _calm_rounds(chain: Chain, timeout: float | None, liveness: Liveness) -> Iterator[None]:
+    """For a wait that may take hours. On a shared filesystem it leaves out more rounds the longer nothing happens."""
+    watch, next_round = Watch(chain.files), 0.0
+    for _ in rounds(chain, timeout):
+        if not chain.files.shared or time.monotonic() >= next_round:
+            next_round = time.monotonic() + watch.pause(liveness.longest_pause) - 0.1
+            if not watch.is_glancing or watch.is_worth_a_look([chain.status], liveness.longest_pause):
+                yield
 
 
 def observe(chain: Chain, run_id: str, liveness: Liveness) -> RunReader | None:
@@ -89,7 +100,7 @@ def wait(chain: Chain, job: str | None, date: str, timeout: float | None) -> tup
         raise Busy("there is no run to wait for; --date waits for one that has not begun")
     is_meant = has_date(chain, date) if date else lambda entry: bool(first and entry.run == first.run.id)
     with chain.liveness(acts=False) as liveness:
-        for _ in rounds(chain, timeout):
+        for _ in _calm_rounds(chain, timeout, liveness):
             for entry in filter(is_meant, History(chain, runs.current(chain)).entries()):
                 if not entry.run:
                     return "failed", f"the run of {entry.window_end} was {entry.result}"

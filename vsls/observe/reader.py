@@ -40,6 +40,7 @@ class RunReader:
         self.run = self.state.run
         self.master = (runs.master_lock(chain).holder(liveness) if self.result == "running" else None) or {}
         self._taken: dict[str, str] = {}
+        self._asked: set[str] = set()
         self._failed_attempts: dict[str, str] = {}  # on Slurm, with no master to make the next
 
     @lazy
@@ -174,7 +175,7 @@ class RunReader:
         return f"waiting for {stable}{'its list to be made' if spec.unlisted else slots}"
 
     def _unmet_need(self, job: Job) -> str:
-        if job.spec.wait_for and (missing := awaited_files(job, self._environment)[0]):
+        if job.spec.wait_for and (missing := awaited_files(job, self._environment, self._asked)[0]):
             return f"waiting for file {some_of(missing)}"
         for need in self.needs.of(job):
             if need.folder not in self._taken:

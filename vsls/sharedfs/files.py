@@ -71,18 +71,30 @@ def close_quietly(fd: int) -> None:
         os.close(fd)
 
 
-@cache
 def filesystem_of(path: str) -> str:
+    return _mount_of(path)[0]
+
+
+@cache
+def _mount_of(path: str) -> tuple[str, str]:
+    """Its kind and its options."""
     path = os.path.realpath(path) + "/"
-    return next((kind for point, kind in _mounts(int(time.monotonic())) if path.startswith(point)), "unknown")
+    mounts = _mounts(int(time.monotonic()))
+    return next(((kind, options) for point, kind, options in mounts if path.startswith(point)), ("unknown", ""))
 
 
 @lru_cache(maxsize=1)
-def _mounts(second: int) -> list[tuple[str, str]]:
+def _mounts(second: int) -> list[tuple[str, str, str]]:
     """The innermost and latest first. One reading serves all the chains of a folder."""
     rows = (line.split(" ") for line in reversed(os.fsdecode(read_bytes("/proc/self/mounts")).splitlines()))
-    mounts = [(point.replace("\\040", " ").rstrip("/") + "/", kind) for _, point, kind, *_ in rows]
+    mounts = [(point.replace("\\040", " ").rstrip("/") + "/", kind, options) for _, point, kind, options, *_ in rows]
     return sorted(mounts, key=lambda mount: -len(mount[0]))
+
+
+def ask_about(folder: str) -> None:
+    """Opening a folder makes an NFS client ask the server whether it has changed, in one request."""
+    with suppress(OSError):
+        os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
 
 
 class Files:
@@ -91,6 +103,8 @@ class Files:
     def __init__(self, path: str, access: Access | None = None) -> None:
         self._kind = filesystem_of(path)
         self.shared = self._kind not in LOCAL_KINDS
+        # Whether a plain listing is all but sure to be fresh, at a sixth of the requests. No promise rests on that.
+        self.can_glance = self._kind.startswith("nfs") and "nocto" not in _mount_of(path)[1]
         self._access = access if access and access.matters else None
 
     def create(self, path: str, content: bytes, mode: int = 0o666, durable: bool = False, secret: bool = False) -> None:
@@ -118,6 +132,15 @@ class Files:
                     break
                 time.sleep(0.05 * (_TRIES_LEFT[0] - tries_left) ** 2)
         return None
+
+    def glance(self, folder: str) -> list[str] | None:
+        """Like `names`, for one who can bear to be late."""
+        if not self.can_glance:
+            return self.names(folder)
+        try:
+            return os.listdir(folder)
+        except OSError as error:
+            return None if error.errno in ABSENT else self.names(folder)
 
     def listing(self, folder: str) -> list[str]:
         return [name for name in self.names(folder) or () if name[0] != "."]

@@ -15,16 +15,18 @@ from vsls.sharedfs.files import SCRATCH, Files, read_bytes, write_new
 BEAT = "beat."
 
 
-def beat_interval(lost_after: float) -> float:
-    return min(lost_after / 5, 5)
+def beat_interval(lost_after: float, of_job: bool = False) -> float:
+    """People wait for a master's, to learn that it lives. Jobs are many, and only their silence matters."""
+    return min(lost_after / 5, 15 if of_job else 5)
 
 
 class Heartbeat:
     def __init__(self, files: Files, folder: str, lost_after: float) -> None:
-        self._files, self._folder, self._interval = files, folder, beat_interval(lost_after)
+        self._files, self._folder, self._lost_after = files, folder, lost_after
+        self.is_of_job = False
         self._count, self._name = 0, f"{BEAT}0"
         self.word = ""  # for whoever looks; it becomes part of the name
-        self.next_beat = time.monotonic() + self._interval
+        self.next_beat = time.monotonic() + beat_interval(lost_after)
         files.create(f"{folder}/{self._name}", os.fsencode(folder))
 
     def beat(self) -> None:
@@ -32,7 +34,7 @@ class Heartbeat:
         now = time.monotonic()
         if now < self.next_beat:
             return
-        self.next_beat = now + self._interval
+        self.next_beat = now + beat_interval(self._lost_after)
         self._count += 1
         last, self._name = self._name, f"{BEAT}{self._count}" + f"={self.word}" * bool(self.word)
         beat = f"{self._folder}/{self._name}"
@@ -44,6 +46,7 @@ class Heartbeat:
                 if not self._files.exists(self._folder):
                     raise Fenced from None
                 self._files.create(beat, os.fsencode(self._folder))
+            self.next_beat = now + beat_interval(self._lost_after, self.is_of_job)
 
 
 def beat_for(files: Files, folder: str) -> None:

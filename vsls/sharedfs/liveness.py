@@ -35,6 +35,7 @@ class Liveness:
         self._first_read = 0.0
         self._is_copy = lru_cache(maxsize=256)(is_copy)
         self._seen: dict[str, Sighting] | None = None
+        self.longest_pause = 30.0  # between two questions, if they are to add up to a verdict
         self.heard_from: set[str] = set()  # owners whose heartbeat moved under our eyes
 
     def __enter__(self) -> Liveness:
@@ -51,11 +52,12 @@ class Liveness:
             return not is_at_work(owner) or self._is_copy(files, f"{drafts}/{owner.name}")
         seen, key = self._sightings(), f"{owner.name},{owner.tag}"
         interval = beat_interval(owner.lost_after)
-        last = seen.get(key)
-        if last and time.monotonic() - last.checked < interval / 2:
+        last, self.longest_pause = seen.get(key), min(self.longest_pause, owner.lost_after / 4)
+        if last and time.monotonic() - last.checked < beat_interval(owner.lost_after, owner.tag != 0) / 2:
             return last.checked - last.since > owner.lost_after
         try:
-            names = files.names(f"{drafts}/{owner.name}")
+            folder, is_fine = f"{drafts}/{owner.name}", last and last.checked - last.since < owner.lost_after / 4
+            names = (is_fine and files.can_glance and files.glance(folder)) or files.names(folder)
         except OSError:
             seen.pop(key, None)
             return False

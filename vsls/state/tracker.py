@@ -9,11 +9,13 @@ from vsls.errors import Fenced
 from vsls.plan.plan import Plan
 from vsls.plan.request import Request
 from vsls.plan.rule import State
+from vsls.sharedfs.files import SCRATCH
 from vsls.state import snapshots
 from vsls.state.chain import Chain
 from vsls.state.lists import StoredLists
 from vsls.state.requests import Listing, Requests
 from vsls.state.snapshots import Snapshot
+from vsls.state.watch import Watch
 from vsls.times.pace import Pace
 
 
@@ -29,29 +31,31 @@ class Tracker:
         self.markers: set[str] = set()
         self.plan = Plan(snapshot.definitions, ())  # replaced when `resume` or `rerun` stores new definitions
         self.next_look = self._next_markers = self._next_requests = 0.0
+        self.watch = Watch(chain.files)
         self._pace = Pace(8 if chain.files.shared else 40)
 
     def look_soon(self) -> None:
         self.next_look = self._next_markers = self._next_requests = 0
+        self.watch.wake()
 
     def look(self, assumed: Iterable[str] = ()) -> None:
         """Catch up with what others did, as far as is due. `assumed` markers count as there."""
-        began, shared = time.monotonic(), self._chain.files.shared
-        if began >= self._next_requests:
-            self._read_requests()
-            self._next_requests = began + (1.5 if shared else 0)
-        if began >= self._next_markers:
-            listed = {*(self._chain.files.names(self._chain.status) or ()), *assumed}
-            added, removed = listed - self.markers, self.markers - listed
-            self.plan.update(added, removed)
-            self.markers = listed
-            self._read_lists(bool(added or removed or not self._next_markers))
-            self._next_markers = began + self._pace.pause_after(time.monotonic() - began)
-        self.next_look = time.monotonic() + (0.4 if shared else 0.1)
+        began, shared, is_glancing = time.monotonic(), self._chain.files.shared, self.watch.is_glancing
+        if not is_glancing or self.watch.is_worth_a_look(self._watched_folders()):
+            if is_glancing or began >= self._next_requests:
+                self._read_requests()
+                self._next_requests = began + (1.5 if shared else 0)
+            if is_glancing or began >= self._next_markers:
+                self._read_markers(assumed)
+                self._next_markers = began + self._pace.pause_after(time.monotonic() - began)
+        # Our heartbeat, and our watch on those of others, go with the looks.
+        pause = self.watch.pause(self.plan.definitions.settings.lost_after / 10) if shared else 0.1
+        self.next_look = time.monotonic() + pause
 
     def add(self, *markers: str) -> None:
         """Take in markers that we know of first hand."""
         self.markers.update(markers)
+        self.watch.wake()
         self.plan.update(markers)
 
     def retract(self, marker: str) -> None:
@@ -62,6 +66,20 @@ class Tracker:
     @property
     def stored_lists(self) -> StoredLists:
         return StoredLists(self._chain, self.snapshot.run.id, self.snapshot.definitions.editions)
+
+    def _watched_folders(self) -> list[str]:
+        run = self._chain.run(self.snapshot.run.id)
+        has_lists_to_come = len(self.plan.graph.lists) < len(self.plan.definitions.recipes)
+        return [run.requests, self._chain.status, *[run.lists] * has_lists_to_come]
+
+    def _read_markers(self, assumed: Iterable[str]) -> None:
+        listed = {*(self._chain.files.names(self._chain.status) or ()), *assumed}
+        added, removed = listed - self.markers, self.markers - listed
+        self.plan.update(added, removed)
+        self.markers = listed
+        if has_news := any(not name.startswith(SCRATCH) for name in added | removed):
+            self.watch.wake()
+        self._read_lists(has_news or not self._next_markers)
 
     def _read_lists(self, has_news: bool) -> None:
         """After the markers, so that no item's claim is seen without its list."""
@@ -86,3 +104,4 @@ class Tracker:
         elif requested != set(self.plan.requested):
             self.plan.request(requested)
         self.requests_seen, self.pending, self._next_markers = listing, pending, 0
+        self.watch.wake()

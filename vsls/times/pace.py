@@ -1,6 +1,12 @@
 """How long to pause between looks, so that looking takes a small share of the time however much there is to see."""
 
 LONGEST_PAUSE = 5.0
+LONGEST_QUIET = 2.5  # however long nothing has happened, a cancel or kill has to act within 5 seconds
+
+
+def backed_off(quiet: float, shortest: float, longest: float = LONGEST_QUIET) -> float:
+    """The pause after nothing has happened for this long. It adds at most a twentieth to any wait."""
+    return max(min(quiet / 20, longest), shortest)
 
 
 class Pace:

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from vsls.config.awaited import awaited_files
 from vsls.config.environment import Environment
 from vsls.model import Job
+from vsls.sharedfs.files import Files
 from vsls.text import show_duration, some_of
-from vsls.times.pace import Pace
+from vsls.times.pace import Pace, backed_off
 
 
 class FileWaits:
@@ -19,14 +20,15 @@ class FileWaits:
         self._began: dict[str, float] = {}
         self._unchanged: dict[str, tuple[object, float]] = {}
         self._pace, self._next_poll = Pace(100), 0.0
+        self._news_at = 0.0
 
-    def has_files(self, job: Job) -> bool:
+    def has_files(self, job: Job, asked: set[str] | None = None) -> bool:
         """If not, the job waits here. Raises ValueError once it has waited too long."""
         now, spec = time.monotonic(), job.spec
         began = self._began.setdefault(job.name, now)
-        missing, found = awaited_files(job, self._environment)
+        missing, found = awaited_files(job, self._environment, set() if asked is None else asked)
         if self._unchanged.get(job.name, (None,))[0] != found:
-            self._unchanged[job.name] = found, now
+            self._unchanged[job.name], self._news_at = (found, now), now
         if not missing and now - self._unchanged[job.name][1] >= spec.wait_stable:
             self.waiting.pop(job.name, None)
             return True
@@ -36,11 +38,12 @@ class FileWaits:
         self.waiting[job.name] = job
         return False
 
-    def due(self) -> Iterator[Job]:
-        """The jobs to ask about again."""
+    def due(self, asked: set[str]) -> Iterator[Job]:
+        """The jobs to ask about again, with this `asked`."""
         if self.waiting and (began := time.monotonic()) >= self._next_poll:
             yield from list(self.waiting.values())
-            self._next_poll = began + max(0.25, self._pace.pause_after(time.monotonic() - began))
+            quiet = began - self._news_at if any(Files(folder).shared for folder in asked) else 0
+            self._next_poll = began + max(backed_off(quiet, 0.25), self._pace.pause_after(time.monotonic() - began))
 
     def forget(self, name: str) -> None:
         for known in (self.waiting, self._began, self._unchanged):

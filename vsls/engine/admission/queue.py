@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from itertools import chain
 
@@ -11,6 +12,7 @@ from vsls.engine.live_run import Changes, LiveRun
 from vsls.model import Job
 from vsls.plan.queue import Queue
 from vsls.plan.rule import State
+from vsls.times.pace import backed_off
 
 
 class Admission:
@@ -20,6 +22,7 @@ class Admission:
         self._live, self.accepts, self._has_one_slot = live, accepts, has_one_slot
         self._files = FileWaits(live.environment)
         self._is_used = False
+        self._next_try = 0.0
         self.ready = self._new_queue()
         self.is_open = True
 
@@ -46,8 +49,15 @@ class Admission:
     def poll(self) -> None:
         """For files that have come, and for locks that others have freed."""
         live, places = self._live, self.ready.places
-        for job in filter(self._has_files, self._files.due()):
-            self.ready.add(job)
+        asked: set[str] = set()
+        for job in self._files.due(asked):
+            if self._has_files(job, asked):
+                self.ready.add(job)
+        if time.monotonic() < self._next_try:
+            return
+        self._next_try = time.monotonic() + backed_off(
+            live.tracker.watch.quiet, 0, min(live.settings.lost_after / 10, 4)
+        )
         for need in list(places.contended.values()):
             if need.is_free(live.chain, live.folder, live.liveness):
                 places.freed[need.folder] = places.contended.pop(need.folder)
@@ -72,11 +82,11 @@ class Admission:
     def _is_ready(self, job: Job) -> bool:
         return self._live.plan.state_of(job.name) == State.READY
 
-    def _has_files(self, job: Job) -> bool:
-        try:  # an earlier attempt may have taken them away
-            return (
-                not job.spec.wait_for or job.name in self._live.plan.definitions.attempts or self._files.has_files(job)
-            )
+    def _has_files(self, job: Job, asked: set[str] | None = None) -> bool:
+        if not job.spec.wait_for or job.name in self._live.plan.definitions.attempts:
+            return True  # an earlier attempt may have taken them away
+        try:
+            return self._files.has_files(job, asked)
         except ValueError as error:
             self._files.forget(job.name)
             self._live.settle(job.name, State.FAILED, str(error))

@@ -145,6 +145,7 @@ class _Runner:
                 if not self._wrapper:
                     self._wrapper = Wrapper(live.chain, live.run, live.environment, live.settings.lost_after)
                     self._wrapper.supervisor.on_beat = self._tell_if_slow
+                    self._wrapper.supervisor.has_loop = True
                 reply = self._wrapper.take(Job(name, table, Spec._make(spec), *rest), assignment)
             except Exception as error:
                 reply = reply_to(error, name, live.chain, live.run)
