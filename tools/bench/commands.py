@@ -12,7 +12,7 @@ SCHEDULED = '[master]\nschedule = "0 6 * * *"\ntimezone = "Europe/Berlin"\n[a]\n
 
 
 def compare(name: str, folder: Path, *words: str) -> list[str]:
-    bare, *ours = beside_bare_python(folder, words, 31)
+    bare, *ours = beside_bare_python(folder, words, 15)
     return [name, *(f"{seconds * 1000:.0f} ms ({seconds / bare:.1f})" for seconds in ours)]
 
 
@@ -42,15 +42,11 @@ def main() -> None:
         timed([*VSLS, "start"], folder)
         rows.append(compare("idle `tick`", folder, "tick"))
         rows.append(compare("`status` with a schedule", folder, "status"))
+        rows.append(compare("`start` of one job", folder, "start"))
         days = [time.strftime("%F", time.gmtime(time.time() - back * 86400)) for back in (10_001, 2)]
         (folder / "jobs/keep.toml").write_text("[master]\nkeep = 100\n")
         subprocess.run([*VSLS, "backfill", *days], cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL, check=True)
         rows.append(compare("idle `tick` after 10,000 runs", folder, "tick"))
+        rows.append(compare("`start` of one job after 10,000 runs", folder, "start"))
         rows.append(compare("`history` of 10,000 runs", folder, "history"))
-    with workplace(
-        {"jobs/all.toml": toml_of(graph_of("random", 10_000)).replace("\n", '\nschedule = "@daily"\n', 1)}
-    ) as folder:
-        timed([*VSLS, "start"], folder)
-        rows.append(compare("`status`, 10,000 jobs and a schedule", folder, "status"))
-        rows.append(compare("the same with `--json`", folder, "status", "--json"))
     show("Time, and in brackets as a multiple of `python -c pass`", ["", "installed", "zipapp"], [*rows, log_speed()])

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from statistics import median
 
@@ -20,6 +22,7 @@ ZIPAPP = [sys.executable, str(ROOT / "dist/vsls.pyz")]
 PLACES = {"tmpfs": "/dev/shm", "disk": str(ROOT / "build")}
 ENVIRONMENT = {"PATH": f"{BIN}:/usr/local/bin:/usr/bin:/bin", "HOME": str(ROOT / "build"), "LANG": "C.UTF-8"}
 SLOTS = 4
+HEAD = f"[master]\nslots = {SLOTS}\n"
 Graph = dict[str, list[str]]
 
 
@@ -39,7 +42,7 @@ def table_of(job: str, parents: list[str]) -> str:
 
 
 def toml_of(graph: Graph) -> str:
-    return f"[master]\nslots = {SLOTS}\n" + "".join(table_of(*job) for job in graph.items())
+    return HEAD + "".join(table_of(*job) for job in graph.items())
 
 
 @contextmanager
@@ -64,6 +67,18 @@ def timed(command: Sequence[object], folder: Path, code: int = 0) -> float:
     return seconds
 
 
+def start_watched(folder: Path, jobs: int) -> tuple[float, float]:
+    """Seconds, and the master's peak in MB."""
+    began, peak = time.perf_counter(), 0
+    master = subprocess.Popen([*VSLS, "start"], cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL)
+    while master.poll() is None:
+        peak = max(peak, kilobytes(master.pid, "status", "VmHWM"))
+        time.sleep(0.02)
+    seconds = time.perf_counter() - began
+    assert master.returncode == 0 and len(set((folder / "ledger").read_text().split())) == jobs
+    return seconds, peak / 1024
+
+
 def beside_bare_python(folder: Path, words: Sequence[str], rounds: int) -> list[float]:
     """The median times of a Python that does nothing, the installed command and the zipapp, taking turns."""
     commands = ([sys.executable, "-c", "pass"], [*VSLS, *words], [*ZIPAPP, *words])
@@ -85,6 +100,16 @@ def until(condition: object) -> float:
             sys.exit("the benchmark waited in vain")
         time.sleep(0.002)
     return time.time()
+
+
+def moment_of(marker: Path) -> float:
+    return datetime.fromisoformat(re.findall(r"time: (.*)", marker.read_text())[0]).timestamp()
+
+
+def in_lab(lab: str, module: str) -> None:
+    """Run a part inside one of the tests' labs, if this machine can."""
+    if subprocess.run([ROOT / "tests/labs" / lab, sys.executable, "-m", module], cwd=ROOT).returncode not in (0, 77):
+        sys.exit(f"{module} failed")
 
 
 def kilobytes(pid: int, file: str, *keys: str) -> int:

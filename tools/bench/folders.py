@@ -23,7 +23,7 @@ def files_of(size: int) -> dict[str, str]:
 
 
 def compare(folder: Path, *words: str) -> str:
-    bare, *ours = beside_bare_python(folder, words, 11)
+    bare, *ours = beside_bare_python(folder, words, 3)
     return f"{ours[0] * 1000:.0f} ms ({ours[0] / bare:.1f} / {ours[1] / bare:.1f})"
 
 
@@ -32,11 +32,11 @@ def figures(size: int) -> dict[str, str]:
         found = {"a `tick` that runs them all": f"{timed([*VSLS, 'tick'], folder):.1f} s"}
         timed([*VSLS, "tick"], folder)
         found["idle `tick`"] = compare(folder, "tick")
-        for words in ("status", "status --prometheus", "status --json"):
+        for words in ("status", "status --prometheus"):
             found[f"`{words}`"] = compare(folder, *words.split())
         server = spawn(folder, "serve")
-        time.sleep(3)
-        share, megabytes = share_of_a_core(server.pid, 20), kilobytes(server.pid, "status", "VmHWM") / 1024
+        time.sleep(2)
+        share, megabytes = share_of_a_core(server.pid, 10), kilobytes(server.pid, "status", "VmHWM") / 1024
         timed([*VSLS, "serve", "--stop"], folder)
     return {**found, "idle `serve`": f"{share:.2%} of a core, {megabytes:.0f} MB"}
 

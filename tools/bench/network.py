@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from tools.bench.common import ENVIRONMENT, ROOT, VSLS, check_work, graph_of, show, timed, toml_of, until, workplace
+from tools.bench.common import (
+    ENVIRONMENT,
+    VSLS,
+    check_work,
+    graph_of,
+    in_lab,
+    moment_of,
+    show,
+    timed,
+    toml_of,
+    until,
+    workplace,
+)
 
 STAMPS = Path("/dev/shm/stamps")
-QUIET, WINDOW = 60, 30  # seconds
+QUIET, WINDOW = 60, 24  # seconds
 SLEEP = 'run = "exec sleep 1000"'
 # What each run waits for, and the command from the other host that ends the wait.
 WAITS = {
@@ -91,7 +102,7 @@ def waiting() -> Iterator[list[str]]:
             runs[what][2].extend([on("c", mount / name, "join")] if "joined" in what else [])
         waiter_mount = own_mount(kept)
         waiter = on("b", waiter_mount / runs["a hold"][0], "wait")
-        time.sleep(QUIET + 5)
+        time.sleep(QUIET)
         mounts = [*(mount for _, mount, _ in runs.values()), waiter_mount]
         before = list(map(requests_by, mounts))
         time.sleep(WINDOW)
@@ -100,18 +111,16 @@ def waiting() -> Iterator[list[str]]:
             there, command = Path(os.environ["B"], name), WAITS[what][1]
             on("b", there, command).wait()
             assert {process.wait() for process in processes} == {3}
-            delay = (there / "status/master_end").stat().st_mtime - (there / "status/master_cancel").stat().st_mtime
-            yield [
-                f"a run that waits for {what}",
-                f"{rate:.1f} requests a second; over {delay:.1f} s after `{command}`",
-            ]
+            markers = {marker.name: moment_of(marker) for marker in there.glob("status/[!.]*")}
+            ordered = markers.get("master_kill", markers["master_cancel"])
+            delay = min(at for name, at in markers.items() if name.endswith("_fail")) - ordered
+            yield [f"a run that waits for {what}", f"{rate:.1f} requests a second; `{command}` acts in {delay:.1f} s"]
         assert waiter.wait() == 3
         yield ["`vsls wait`", f"{of_waiter:.1f} requests a second"]
 
 
 def main() -> None:
-    if subprocess.run([ROOT / "tests/labs/nfs", sys.executable, "-m", __name__], cwd=ROOT).returncode not in (0, 77):
-        sys.exit("the NFS part failed")
+    in_lab("nfs", __name__)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from statistics import median
 
 from tools.bench.common import SLOTS, VSLS, ZIPAPP, Graph, check_work, graph_of, show, timed, toml_of, workplace
 
-JOBS, ROUNDS = 1000, 5
+JOBS, ROUNDS = 1000, 3
 ONCE = ("Luigi", "Snakemake")  # too slow to repeat, and too far off for noise to matter
 SHAPES = ("independent", "line")
 LUIGI = """
@@ -80,19 +80,27 @@ def contenders(graph: Graph, on_disk: bool) -> dict[str, tuple[dict[str, str], l
     return found
 
 
+def is_wanted(name: str, round: int, shape: str, seconds: dict[str, list[float]]) -> bool:
+    """After the first round, only the fastest variant of each tool goes on."""
+    if name in ONCE:
+        return not round and shape == "independent"
+    variants = [other for other in seconds if other.partition(":")[0] == name.partition(":")[0]]
+    return not round or name == min(variants, key=lambda other: seconds[other][0])
+
+
 def measure(shape: str, place: str, kept: ExitStack) -> dict[str, float]:
     graph, seconds = graph_of(shape, JOBS), defaultdict(list)
     for round in range(ROUNDS):
         for name, (files, command) in contenders(graph, place == "disk").items():
-            if not round or name not in ONCE:
+            if is_wanted(name, round, shape, seconds):
                 folder = kept.enter_context(workplace(files, place))
                 os.sync()
                 seconds[name].append(timed(command, folder))
                 check_work(folder, graph)
     best: dict[str, float] = {}
     for name, times in seconds.items():
-        tool = name.partition(":")[0]
-        best[tool] = min(best.get(tool, float("inf")), median(times))
+        if name in ONCE or len(times) == ROUNDS:
+            best[name.partition(":")[0]] = median(times)
     return best
 
 

@@ -8,7 +8,19 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tools.bench.common import ENVIRONMENT, VSLS, ZIPAPP, graph_of, kilobytes, show, timed, toml_of, until, workplace
+from tools.bench.common import (
+    ENVIRONMENT,
+    VSLS,
+    ZIPAPP,
+    graph_of,
+    kilobytes,
+    moment_of,
+    show,
+    timed,
+    toml_of,
+    until,
+    workplace,
+)
 
 STAMPED = '#!/bin/bash\necho $EPOCHREALTIME >>"$1"; sleep 0.05; echo $EPOCHREALTIME >>"$1"\n'
 
@@ -35,7 +47,7 @@ def idle_master() -> str:
     ) as folder:
         master = spawn(folder, "start")
         until((folder / "status/j0_start").exists)
-        share, megabytes = share_of_a_core(master.pid, 15), kilobytes(master.pid, "status", "VmHWM") / 1024
+        share, megabytes = share_of_a_core(master.pid, 8), kilobytes(master.pid, "status", "VmHWM") / 1024
         timed([*VSLS, "kill"], folder)
         master.wait()
     return f"{share:.2%} of a core, {megabytes:.0f} MB"
@@ -56,7 +68,7 @@ def handover(key: str, chains: int) -> str:
 
 def after_script(program: list[str]) -> str:
     gaps = []
-    for round in range(7):
+    for round in range(5):
         with workplace({"step.sh": STAMPED, "jobs/a.toml": '[a]\nstep = "step.sh"\nargs = "a"\nflock = "f"'}) as folder:
             script = subprocess.Popen(["flock", "f", "sh", "-c", f"sleep 0.5{round}; ./step.sh script"], cwd=folder)
             until((folder / "f").exists)
@@ -68,27 +80,19 @@ def after_script(program: list[str]) -> str:
     return f"{median(gaps) * 1000:.0f} ms, at worst {max(gaps) * 1000:.0f} ms"
 
 
-def serve() -> list[list[str]]:
-    with workplace({"jobs/all.toml": '[master]\nschedule = "* * * * *"\n[a]\nstep = "step.sh"\n'}) as folder:
-        server = spawn(folder, "serve")
-        late = until((folder / "status/master_start").exists) % 60
-        time.sleep(3)
-        before = kilobytes(server.pid, "status", "VmRSS")
-        share = share_of_a_core(server.pid, 40)
-        growth = kilobytes(server.pid, "status", "VmRSS") - before
-        timed([*VSLS, "serve", "--stop"], folder)
-    return [
-        ["`serve`: from the scheduled time to `master_start`", f"{late * 1000:.0f} ms"],
-        ["`serve` while idle", f"{share:.2%} of a core, {before / 1024:.0f} MB, {growth} kB more after 40 s"],
-    ]
-
-
 def main() -> None:
-    rows = [
-        ["a master of 1,000 jobs that only waits", idle_master()],
-        ["from one step's end to the next one's start, `parallel = 1`", handover("parallel = 1", 1)],
-        ["the same under a `lock` that two chains share", handover('lock = "../db"', 2)],
-        ["from a script's end to the start of a job that waited for its `flock`", after_script(VSLS)],
-        ["the same from the zipapp", after_script(ZIPAPP)],
-    ]
-    show("Waiting", ["", ""], rows + serve())
+    # It has until the next full minute to wait, which the other rows fill.
+    with workplace({"jobs/all.toml": '[master]\nschedule = "* * * * *"\n[a]\nstep = "step.sh"\n'}) as folder:
+        spawn(folder, "serve")
+        rows = [
+            ["a master of 1,000 jobs that only waits", idle_master()],
+            ["from one step's end to the next one's start, `parallel = 1`", handover("parallel = 1", 1)],
+            ["the same under a `lock` that two chains share", handover('lock = "../db"', 2)],
+            ["from a script's end to the start of a job that waited for its `flock`", after_script(VSLS)],
+            ["the same from the zipapp", after_script(ZIPAPP)],
+        ]
+        until((folder / "status/master_end").exists)
+        late = moment_of(folder / "status/master_start") % 60
+        timed([*VSLS, "serve", "--stop"], folder)
+    rows.append(["`serve`: from the scheduled time to `master_start`", f"{late * 1000:.0f} ms"])
+    show("Waiting", ["", ""], rows)
