@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.support import until
+from vsls.config.needs import Need
 from vsls.model import Definitions, Job, Spec
 from vsls.plan.expected import Expected, learned
 from vsls.plan.forecast import Forecast
@@ -71,6 +72,18 @@ def test_items_that_are_found_during_the_run_go_longest_first_and_new_ones_count
     assert order_of(chain, 5) == "a.z a.new a.y solo a.x"
 
 
+def test_a_list_that_is_not_yet_made_is_expected_to_go_as_its_last_items_would(chain):
+    chain.write("list", "x\ny\nz\n").define("""[master] | slots = 2 | [dump] | NOTE
+        [a] | NOTE | each_line = "list" | parallel = 1 | [b] | NOTE | each_of = "a" | [end] | NOTE | after = "b.z" """)
+    chain.run("start")
+    took(chain, dump=3000, a__x=60, a__y=60, a__z=60, b__x=600, b__y=600, b__z=600, end=60)
+    plan = chain.run("start", "-n")
+    assert "take 50m with 2" in plan and "items not yet known; 3 last time" in plan and "a.x" not in plan
+    assert re.search(r"run +b +at 1m, for 12m ", chain.run("start", "-n", "--slots", 8))
+    chain.define('[a] | NOTE | each_line = "list" | [end] | NOTE | after = "a.new"')
+    assert planned(chain) == "a end" and planned(chain, "--only", "a.y") == "a"
+
+
 @pytest.mark.parametrize(
     ("limit", "items"),
     [
@@ -90,10 +103,18 @@ def test_jobs_that_go_one_at_a_time_keep_their_written_order(chain, limit, items
 
 def test_one_lock_keeps_the_written_order_across_tables_whatever_follows_them(chain):
     chain.environment["DB"] = "db"
-    chain.define("""[a] | NOTE | lock = "db" | [b] | NOTE | lock = "$DB" | [c] | NOTE | lock = ["other", "db"]
-        [d] | NOTE | after = "c" | [e] | NOTE | after = "d" """)
+    chain.write("list", "1\n2\n3\n").define("""[a] | NOTE | lock = "db" | [b] | NOTE | lock = "$DB" | each_line = "list"
+        [c] | NOTE | lock = ["other", "db"] | [d] | NOTE | after = "c" | [e] | NOTE | after = "d" """)
     chain.run("start")
-    assert chain.begun() == list("abcde")
+    assert chain.begun() == ["a", "b.1", "b.2", "b.3", "c", "d", "e"]
+
+
+def test_jobs_for_a_failure_keep_their_written_order_under_parallel_too(chain):
+    chain.define('[a] | run = "false" | [b] | NOTE | after = "a" | when = "failure" | each = "1..3" | parallel = 1')
+    chain.run("start", code=1)
+    took(chain, b__1=1, b__2=20, b__3=300)
+    chain.run("start", code=1)
+    assert chain.begun() == ["b.1", "b.2", "b.3"] * 2
 
 
 def test_one_slot_keeps_the_written_order_exactly_although_quick_jobs_go_in_batches(chain):
@@ -157,3 +178,27 @@ def test_random_nights_end_close_to_the_bound():
         expected = Expected({job.name: own for job, own in zip(jobs, seconds)})
         ratios.append(Forecast(Definitions(jobs), expected, lambda _: (), 4).length / max(*ends, sum(seconds) / 4))
     assert min(ratios) > 0.999 and sum(ratios) / len(ratios) < 1.03
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_with_any_weights_and_locks_each_job_gets_its_turn_and_no_limit_is_passed(seed):
+    rng, asked = random.Random(seed), []
+    slots, locks = rng.randint(1, 6), {name: Need(name, rng.choice([1, 1, 2, 3]), "") for name in "xyz"}
+    specs = [
+        Spec(run="true", weight=rng.choice([1, 1, 1, 2, 7]), lock=rng.sample("xyz", rng.randint(0, 2)))
+        for _ in range(200)
+    ]
+    jobs = [Job(f"j{at}", f"j{at}", spec, rng.sample(range(at), at > 150)) for at, spec in enumerate(specs)]
+
+    def needs_of(job):
+        asked.append(job)
+        return [locks[name] for name in sorted(job.spec.lock)]
+
+    expected = Expected({job.name: rng.randint(1, 9) for job in jobs})
+    turns = Forecast(Definitions(jobs), expected, needs_of, slots).turns
+    assert sorted(turn.job.name for turn in turns) == sorted(job.name for job in jobs)
+    assert len(asked) < 8 * len(jobs), "no job is taken up again at each release"
+    for turn in turns:
+        running = [other.job.spec for other in turns if other.start <= turn.start < other.start + other.seconds]
+        assert sum(min(spec.weight, slots) for spec in running) <= slots
+        assert all(sum(name in spec.lock for spec in running) <= lock.places for name, lock in locks.items())

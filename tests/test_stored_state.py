@@ -116,6 +116,12 @@ def test_the_files_that_the_release_found_stay_the_runs_list(chain, old, which):
     assert "has format 2, which a newer vsls wrote" in old("status", at="03T08:00").ends(1)
 
 
+@pytest.mark.parametrize("keys", ["", "weight = 2", "ok_exit = 3", 'lock = "x" | [master] | capacity = { x = 2 }'])
+def test_the_release_reads_a_plain_run_and_refuses_one_with_keys_that_it_lacks(chain, old, keys):
+    chain.define(f"[a] | NOTE | {keys}").run("start")
+    assert ("which a newer vsls wrote" if keys else "1 done") in old("status").ends(1 if keys else 0)
+
+
 def test_a_serve_of_the_release_is_found_and_stopped(chain, old):
     old("serve", "-d").ends()
     assert "already runs" in chain.run("serve", "-d", code=4)

@@ -74,14 +74,24 @@ def test_attempts_add_up_their_time_and_the_next_job_in_the_wrapper_begins_at_no
     master.ends()
 
 
-def test_the_report_says_what_more_slots_would_have_gained(chain):
-    def report_with(keys):
-        chain.define(f'[master] | slots = 2 | [a] | NOTE | each = "1..8" | {keys}').run("start")
-        for marker in chain.root.glob("status/a.*_end"):
-            marker.write_text(re.sub("duration: .*", "duration: 600s", marker.read_text()))
-        return chain.run("report")
-
-    assert "4 instead of 2 slots it would have ended about 20m sooner, and with any number at most 30m" in report_with(
-        ""
-    )
-    assert "More slots would have gained nothing" in report_with("parallel = 2")
+@pytest.mark.parametrize(
+    ("keys", "starts", "said"),
+    [
+        (
+            "",
+            (0, 10, 20, 30),
+            "2 instead of 1 slot it would have ended about 20m sooner, and with any number at most 30m",
+        ),
+        ('wait_for = "jobs"', (0, 10, 20, 30), "about 20m sooner"),
+        ("", (0, 0, 10, 10), "4 instead of 2 slots it would have ended about 10m sooner, and more would gain no more"),
+        ("parallel = 1", (0, 10, 20, 30), "would have gained nothing"),
+        ("", (0, 10, 20, 50), "would have gained nothing"),
+    ],
+    ids=["slots", "file was there", "a host joined", "parallel", "held"],
+)
+def test_the_report_says_what_more_slots_would_have_gained(chain, keys, starts, said):
+    chain.define(f'[master] | slots = 1 | [a] | NOTE | each = "1..4" | {keys}').run("start")
+    for item, minute in enumerate(starts, 1):
+        chain.write(f"status/a.{item}_start", f"time: 2030-01-01T00:{minute:02}:00+00:00\n")
+        chain.write(f"status/a.{item}_end", "duration: 600s\ntoken: x\n")
+    assert said in chain.run("report")

@@ -2,26 +2,8 @@
 
 import pytest
 
+from tests.places import USES_PLACE, places_in, with_places
 from tests.support import kill, most_at_once, until
-
-# mkdir fails if another job has the same place.
-IN_PLACE = """#!/bin/sh -e
-mkdir "$PLACES/$GPU"
-echo "begin $VSLS_JOB $GPU" >>"$PLACES/ledger"
-until [ -e "$PLACES/go" ]; do sleep 0.02; done
-echo "end $VSLS_JOB" >>"$PLACES/ledger"
-rmdir "$PLACES/$GPU"
-"""
-USES_PLACE = 'step = "place.sh" | env = { GPU = "$VSLS_PLACE" }'
-
-
-def with_places(chain, folder):
-    chain.environment["PLACES"] = str(folder)
-    return chain.write("place.sh", IN_PLACE)
-
-
-def places_in(ledger):
-    return sorted({line.split()[2] for line in ledger if line.startswith("begin")})
 
 
 def test_a_heavy_job_takes_several_slots_and_one_beyond_the_host_runs_alone(chain):
@@ -98,7 +80,7 @@ def test_each_holder_has_a_place_of_its_own_on_whichever_host(chain, keys):
     assert any(
         "waiting for " in job["reason"] and "slot" not in job["reason"] for job in chain.status()["jobs"].values()
     )
-    chain.write("go")
+    chain.open()
     master.ends(), joined.ends()
     assert most_at_once(chain.lines()) == 3 and places_in(chain.lines()) == ["0", "1", "2"]
 
@@ -110,7 +92,7 @@ def test_chains_share_the_places_of_a_lock_that_is_a_path(make_chain, tmp_path):
     )
     masters = [chain.define(text).spawn("start") for chain in chains]
     until(lambda: len(chains[0].lines("../ledger")) == 3)
-    (tmp_path / "go").touch()
+    chains[0].write("../go/all")
     assert [master.ends() for master in masters]
     assert most_at_once(ledger := chains[0].lines("../ledger")) == 3 and places_in(ledger) == ["0", "1", "2"]
 
@@ -136,7 +118,8 @@ def test_a_place_is_only_for_holders_and_lasts_through_retries(chain):
         ("[master] | capacity = 4", "capacity: expected a table of locks such as { gpu = 4 }, not 4"),
         ('lock = "gpu" | [master] | capacity = { gpu = 0 }', 'capacity: "gpu": expected a whole number'),
         ('lock = "gpu" | [master.capacity] | GPU = 2', 'capacity: no job has lock = "GPU", did you mean "gpu"?'),
-        ('args = "$VSLS_PLACE"', "VSLS_PLACE"),
+        ('args = "$VSLS_PLACE"', "$VSLS_PLACE is not set; only a job with lock or parallel has a place"),
+        ('lock = ["gpu", "GPU"] | [master.capacity] | gpu = 2', 'capacity: "gpu" is also written "GPU"'),
         ('lock = ["gpu", "x$VSLS_PLACE"]', "lock: $VSLS_PLACE is known only once the job has its locks"),
     ],
 )

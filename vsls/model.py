@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Optional
 
 FORMAT, FORMAT_WITH_LISTS = 1, 2  # the second is for the definitions of a run that the first can't express
-MOST_SLOTS, MOST_IN_SLURM = 4096, 100_000
+USUAL_SLOTS, MOST_SLOTS, MOST_IN_SLURM = 16, 4096, 100_000
 RESULTS = ("ok", "failed", "cancelled", "timeout", "interrupted")
 
 

@@ -13,6 +13,7 @@ import pytest
 from tests.episodes.operator import Operator
 from tests.in_labs.cluster import PENDING, note_calls, queue, queue_empties, shadow, slurm
 from tests.pages import PAGES, SSH, run_page
+from tests.places import USES_PLACE, places_in, with_places
 from tests.rules import needs_rule
 from tests.support import ROOT, kill, most_at_once, until
 
@@ -201,6 +202,18 @@ def test_the_signal_that_warns_of_the_time_limit_reaches_the_step(chain, name):
     slurm("scancel", "--batch", f"--signal={getattr(signal, f'SIG{name}').value}", *queue())
     master.ends()
     assert chain.log("a").endswith("saved\n")
+
+
+def test_jobs_here_and_on_slurm_share_the_places_of_a_lock_and_weight_counts_only_here(chain):
+    with_places(chain, chain.root).define(f"""[master] | capacity = {{ gpu = 3 }} | slots = 2
+        [master.defaults] | {USES_PLACE} | lock = "gpu" | weight = 2 | each = "1..3"
+        [here] | [there] | slurm = true""")
+    master = chain.spawn("start")
+    until(lambda: len(chain.begun()) == 3)
+    chain.open()
+    master.ends()
+    assert most_at_once(chain.lines()) == 3 and places_in(chain.lines()) == ["0", "1", "2"]
+    assert all(job["memory"] for job in chain.status()["jobs"].values())
 
 
 def test_a_master_in_an_allocation_has_its_cpus_for_slots_and_passes_none_of_it_on(chain):

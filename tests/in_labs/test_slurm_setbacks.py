@@ -180,7 +180,7 @@ def test_a_time_limit_fails_the_attempt_and_the_next_gets_more(chain):
     for job in queue():
         slurm("scontrol", "update", f"job={job}", "EndTime=now+1")
     master.ends(1)
-    assert "TIMEOUT" in chain.marker("once_fail")["reason"]
+    assert "TIMEOUT" in chain.marker("once_fail")["reason"] and chain.status()["jobs"]["once"]["memory"]
     assert chain.begun()[2:] == ["again/2"] and "--time=20" in chain.lines("calls")[-1]
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from tests.episodes.operator import Operator
 from tests.in_labs.conftest import fresh_listing
+from tests.places import USES_PLACE, places_in, with_places
 from tests.rules import needs_rule
 from tests.support import kill, most_at_once, until
 
@@ -97,6 +98,19 @@ def test_locks_and_parallel_hold_across_hosts(hosts, key, most):
     master.ends(), joined.ends()
     assert most_at_once(a.lines()[6:]) <= most
     assert len(a.begun()) == len(set(a.begun()))
+
+
+@pytest.mark.parametrize("lock", ["gpu", "./gpu"])
+def test_no_two_hosts_have_the_same_place_of_a_lock(hosts, lock):
+    a, b = (with_places(host, hosts[0].side) for host in hosts)
+    jobs = f'[a] | {USES_PLACE} | each = "1..12" | lock = "{lock}" | weight = 2'
+    master = a.define(f'[master] | slots = 4 | capacity = {{ "{lock}" = 3 }} | {jobs}').spawn("start")
+    a.began("a.1", "a.2")
+    joined = b.spawn("join")
+    until(lambda: len(a.begun()) == 3)
+    (a.side / "go/all").touch()
+    master.ends(), joined.ends()
+    assert most_at_once(a.lines()) == 3 and places_in(a.lines()) == ["0", "1", "2"]
 
 
 def test_a_job_waits_for_a_script_that_has_its_flock_and_then_keeps_it_out(hosts):

@@ -64,3 +64,28 @@ def test_a_wrapper_without_a_master_hears_of_a_kill_and_shows_its_usage_to_the_o
     go_quiet(a)
     assert until(lambda: b.status()["jobs"]["a"]["memory"]) < 20 << 20
     b.write("status/a_kill").shows("a_fail")
+
+
+def test_a_quiet_run_still_finds_out_that_the_holder_of_another_chains_lock_is_lost(hosts):
+    a, b = hosts
+    b.write(
+        "other/jobs/a.toml",
+        f'[master]\nlost_after = 2\n[a]\nrun = "echo begin far >>{a.side}/ledger; sleep 1000"\nlock = "../db"',
+    )
+    b.spawn("-C", "other", "start")
+    a.began("far")
+    master = a.define('[near] | NOTE | lock = "./db"').spawn("start", **QUIET)
+    until(lambda: "master_start" in a.markers() and "held by a" in a.reason("near"))
+    go_quiet(a)
+    b.kill_everything()
+    master.ends()
+
+
+def test_a_quiet_wait_sees_the_run_end(hosts):
+    a, b = hosts
+    master = a.define("[a] | GATE").spawn("start")
+    b.shows("a_start")
+    waiter = b.spawn("wait", **QUIET)
+    go_quiet(b)
+    a.open()
+    master.ends(), waiter.ends()

@@ -86,6 +86,8 @@ def unless_unset(error: ValueError) -> None:
 
 def what_items_have(job: Job, error: Exception) -> str:
     """To add to an error, in case it comes of a column's name that is mistyped."""
+    if isinstance(error, Unset) and f"${PLACE} " in str(error):
+        return "; only a job with lock or parallel has a place"
     names = [f"${name}" for name in job.variables if name != PLACE]
     return f"; its items have {some_of(names, 10)}" if isinstance(error, Unset) and names else ""
 

@@ -29,6 +29,7 @@ _NOTIFIER_NEEDS = {"smtp": "mail", "from": "mail", "format": "webhook", "first":
 _OTHER_NAMES = {
     **dict.fromkeys(("cmd", "command", "shell"), "run"),
     **dict.fromkeys(("depends", "depends_on", "deps", "needs", "parents", "requires"), "after"),
+    **dict.fromkeys(("cores", "cpus", "threads"), "weight"),
     "script": "step",
 }
 
@@ -209,6 +210,8 @@ class Tables:
                 if name not in locks and not any(fnmatchcase(name, pattern) for pattern in patterns):
                     hint = did_you_mean(name, locks)
                     self.faults.add("master", "capacity", f"capacity: no job has lock = {quoted(name)}{hint}")
+                elif twin := next((lock for lock in locks - {name} if lock.lower() == name.lower()), None):
+                    self.faults.add("master", "capacity", f"capacity: {quoted(name)} is also written {quoted(twin)}")
 
     def _read_schedule(self) -> None:
         master = self.master

@@ -91,7 +91,7 @@ class _Member:
         if MASTER_END in live.tracker.markers and self._is_over():
             admission.is_open = False
         if admission.is_open and time.monotonic() >= self._next_try:
-            self._next_try = time.monotonic() + min(live.settings.lost_after / 10, max(live.tracker.watch.quiet / 5, 2))
+            self._next_try = time.monotonic() + min(live.longest_pause, max(live.tracker.watch.quiet / 5, 2))
             if self._lock.is_ours or self._lock.try_to_take(live.liveness):
                 admission.is_open = self._has_lock = not self._is_over()
                 if not self._has_lock:

@@ -70,12 +70,17 @@ class LiveRun:
             self._ranking = Ranking(self.plan, self.expected, self.needs.if_known)
         return self._ranking
 
+    @property
+    def longest_pause(self) -> float:
+        """However quiet it is, our heartbeat has to go on, and so has our watch on those of others."""
+        return min(self.settings.lost_after, self.liveness.least_lost_after) / 10
+
     def is_look_due(self) -> bool:
         return time.monotonic() >= self.tracker.next_look
 
     def look(self) -> None:
         self.publisher.beat()
-        self.tracker.look([marker_name(name, START) for name in self.handed_out])
+        self.tracker.look([marker_name(name, START) for name in self.handed_out], self.longest_pause)
 
     def look_now(self) -> None:
         self.tracker.look_soon()

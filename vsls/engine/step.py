@@ -70,6 +70,7 @@ class Step:
         """Clear up after an attempt and wait out the retry delay. False if a cancel comes first."""
         delay = delay_after(self._job.spec, self._attempt)
         self._spawner.kill()
+        self._supervisor.show(self._spawner.meter.usage)
         self._log(f"{failure.reason}; trying again" + (f" in {show_duration(delay)}" if delay else ""))
         return self._wait_for_next(delay)
 

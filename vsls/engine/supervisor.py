@@ -86,7 +86,7 @@ class Supervisor:
 
     def is_cancelled(self, surely: bool = True) -> bool:
         with suppress(OSError):
-            return self.finds(CANCELS, surely or self._must_list())
+            return self.finds(CANCELS, surely or not self._glance())
         return False
 
     def has_word_of_kill(self) -> bool:
@@ -95,13 +95,13 @@ class Supervisor:
         if not is_alone or (now := time.monotonic()) < self._next_question:
             return self.is_killed(surely=False)
         self._next_question = now + backed_off(now - self._began, 0)
-        return self.is_killed(surely=self._must_list())
+        return self.is_killed(surely=not self._glance())
 
-    def _must_list(self) -> bool:
-        """False if plain looks are now fresh enough without."""
+    def _glance(self) -> bool:
+        """Make plain looks fresh. False where only a listing can be."""
         if self._chain.files.can_glance:
             ask_about(self._chain.status)
-        return not self._chain.files.can_glance
+        return self._chain.files.can_glance
 
     def pause(self) -> float:
         """For one who waits, between two looks for a cancel."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-_USUAL_SLOTS = 16
+from vsls.model import USUAL_SLOTS
+
 # These say how to reach Slurm or what its user prefers. The other SLURM_ variables describe one job.
 _NOT_OF_A_JOB = ("CONF", "JWT", "SACK_", "CLUSTERS", "HINT", "DEBUG_FLAGS", "TIME_FORMAT", "EXIT_")
 
@@ -14,7 +15,7 @@ def default_slots() -> int:
     """In an allocation, its CPUs on this node, shared among the tasks that srun has started here."""
     cpus = os.environ.get("SLURM_CPUS_ON_NODE", "")
     tasks = os.environ.get("SLURM_GTIDS", "").count(",") + 1
-    return max(int(cpus) // tasks, 1) if cpus.isdecimal() else _USUAL_SLOTS
+    return max(int(cpus) // tasks, 1) if cpus.isdecimal() else USUAL_SLOTS
 
 
 def job_id() -> str:

@@ -19,6 +19,7 @@ from vsls.model import Usage
 
 _TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 _FIRST_LOOK, _LONGEST_PAUSE = 0.02, 1.0  # seconds
+_LOOKS_APART = 50  # times what one costs
 
 
 class Meter:
@@ -34,10 +35,12 @@ class Meter:
         self.next_look, self._has_looked = self.began + _FIRST_LOOK, False
 
     def look(self, pid: int) -> None:
-        before = time.monotonic()
+        before = time.process_time()
         self._note(*usage_of([pid], self.usage.memory if self.usage else 0))
         now, self._has_looked = time.monotonic(), True
-        self.next_look = now + max(min((now - self.began) / 2, _LONGEST_PAUSE), min((now - before) * 100, 60))
+        self.next_look = now + max(
+            min((now - self.began) / 2, _LONGEST_PAUSE), (time.process_time() - before) * _LOOKS_APART
+        )
 
     def end(self, reported: resource.struct_rusage) -> None:
         peak = reported.ru_maxrss * 1024

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from vsls.config.commands import find_sendmail
 from vsls.config.toml import toml_string
+from vsls.errors import UsageError
 from vsls.host.zones import load_zone
 from vsls.importers.command_names import names_for
 from vsls.importers.crontab import Crontab, Line, command_and_input
@@ -37,7 +38,12 @@ class NewChain(NamedTuple):
 
 class CronChains:
     def __init__(self, crontab: Crontab) -> None:
-        self._crontab, self.user = crontab, pwd.getpwuid(os.geteuid()).pw_name
+        try:
+            self._crontab, self.user = crontab, pwd.getpwuid(os.geteuid()).pw_name
+        except KeyError:
+            raise UsageError(
+                f"user {os.geteuid()} has no name on this host, so cron could run nothing for it"
+            ) from None
         self.chains: dict[str, NewChain] = {}
         self.staying: dict[int, str] = {}  # by line: why
         for line in crontab.lines:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 
@@ -42,10 +43,13 @@ def rounds(chain: Chain, timeout: float | None = None) -> Iterator[None]:
 def _calm_rounds(chain: Chain, timeout: float | None, liveness: Liveness) -> Iterator[None]:
     """For a wait that may take hours. On a shared filesystem it leaves out more rounds the longer nothing happens."""
     watch, next_round = Watch(chain.files), 0.0
+    last_rounds = time.monotonic() + (math.inf if timeout is None else timeout - 0.5)
     for _ in rounds(chain, timeout):
-        if not chain.files.shared or time.monotonic() >= next_round:
-            next_round = time.monotonic() + watch.pause(liveness.longest_pause) - 0.1
-            if not watch.is_glancing or watch.is_worth_a_look([chain.status], liveness.longest_pause):
+        if not chain.files.shared or time.monotonic() >= last_rounds:
+            yield
+        elif time.monotonic() >= next_round:
+            next_round = time.monotonic() + watch.pause(liveness.least_lost_after / 10) - 0.1
+            if not watch.is_glancing or watch.take_glance([chain.status], liveness.least_lost_after / 4):
                 yield
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from vsls.model import Job
@@ -13,11 +12,11 @@ class Expected:
 
     def __init__(self, known: Mapping[str, float]) -> None:
         self.known = known
-        self._items: dict[str, list[float]] = defaultdict(list)
-        for name, seconds in known.items():
+        self.items: dict[str, list[str]] = {}  # the names of those that each table had last
+        for name in known:
             if "." in name:
-                self._items[_table_of(name)].append(seconds)
-        self._usual_item = {table: _mean(items) for table, items in self._items.items()}
+                self.items.setdefault(_table_of(name), []).append(name)
+        self._usual_item = {table: _mean([known[name] for name in names]) for table, names in self.items.items()}
         self._usual = _mean(known.values()) if known else 1.0
 
     def of(self, job: Job) -> float:
@@ -27,10 +26,10 @@ class Expected:
 
     def of_items(self, job: Job) -> Sequence[float]:
         """For a job whose list is not yet made: the items that it had last."""
-        return self._items.get(job.table) or [self.of(job)]
+        return [self.known[name] for name in self.items.get(job.table, ())] or [self.of(job)]
 
     def has_seen(self, job: Job) -> bool:
-        return job.name in self.known or job.table in self._items or not (job.spec.step or job.spec.run)
+        return job.name in self.known or job.table in self.items or not (job.spec.step or job.spec.run)
 
 
 def learned(

@@ -7,9 +7,9 @@ another in written order, so that is also the order of their paths.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-from vsls.model import Job, Spec
+from vsls.model import Job
 from vsls.plan.expected import Expected
 from vsls.plan.places import Rank, Wanted
 from vsls.plan.plan import Plan
@@ -37,9 +37,9 @@ class Ranking:
     def _measure(self, jobs: Sequence[Job], positions: Sequence[int], passes_up: bool) -> None:
         """Until its turn, each one's entry in `_paths` is the longest path below it."""
         paths, plan, queued = self._paths, self.plan, self._queued_behind(jobs, positions)
-        next_holder: dict[str, int] = {}
+        next_holder: dict[tuple[str, bool], int] = {}
         for at in reversed(positions):
-            job, own = jobs[at], 0
+            job, own, is_rescue = jobs[at], 0, at in plan.rescues  # those don't run on most nights
             if job.spec.unlisted:
                 self._below[job.table] = paths[at]
                 job = job._replace(spec=plan.definitions.recipes[job.table].spec, item="")
@@ -47,15 +47,13 @@ class Ranking:
             elif job.table:
                 own = _rounded(self._expected.of(job)) + queued.get(at, 0)
             has_lock = job.spec.lock or job.spec.flock or job.spec.parallel == 1
-            locks = [need.folder for need in self._needs_of(job) if need.places == 1] if has_lock else ()
+            locks = [(need.folder, is_rescue) for need in self._needs_of(job) if need.places == 1] if has_lock else ()
             for lock in locks:
                 paths[at] = max(paths[at], next_holder.get(lock, 0))
             paths[at] = path = paths[at] + (0 if job.name in plan.left_out else own)
-            if at in plan.rescues:  # on most nights it does not run
-                continue
             for lock in locks:
                 next_holder[lock] = path
-            for parent in job.parents if passes_up else ():
+            for parent in job.parents if passes_up and not is_rescue else ():
                 if paths[parent] < path:
                     paths[parent] = path
 
@@ -64,38 +62,34 @@ class Ranking:
         plan, below = self.plan, self._below.pop(table)
         items = plan.graph.items(table)
         self._paths += [0] * (len(plan.jobs) - len(self._paths))
-        is_in_line = self._places_for(plan.jobs[items[0]].spec) == 1
+        is_in_line = self._places_shared(plan.jobs[items[0]], plan.jobs[items[-1]]) == 1
         for at in items:
             self._paths[at] = self._paths[plan.position[table]] if is_in_line else below
         if not is_in_line:
             self._measure(plan.jobs, items, passes_up=False)
 
     def _span_of_list(self, job: Job) -> float:
-        items, places = self._expected.of_items(job), self._places_for(job.spec)
+        items, places = self._expected.of_items(job), self._places_shared(job, job._replace(name="-", item="-"))
         return max(max(items), sum(items) / places if places else 0)
 
     def _queued_behind(self, jobs: Sequence[Job], positions: Sequence[int]) -> dict[int, int]:
         """Where items share a few places, each one's path includes its share of those that go after it."""
         tables: dict[str, list[int]] = defaultdict(list)
         for at in positions:
-            if jobs[at].spec.parallel or jobs[at].spec.lock:
+            if jobs[at].item is not None and (jobs[at].spec.parallel or jobs[at].spec.lock):
                 tables[jobs[at].table].append(at)
         queued = {}
-        for items in tables.values():
-            work, places = 0, self._places_for(jobs[items[0]].spec)
+        for items in (items for items in tables.values() if len(items) > 1):
+            work, places = 0, self._places_shared(jobs[items[0]], jobs[items[-1]])
             durations = ((_rounded(self._expected.of(jobs[at])), -at) for at in items)
             for duration, negated in sorted(durations) if places > 1 else ():
                 queued[-negated], work = work // places, work + duration
         return queued
 
-    def _places_for(self, spec: Spec) -> int:
-        return places_for(spec, self.plan.definitions.settings.capacity)
-
-
-def places_for(spec: Spec, capacity: Mapping[str, int]) -> int:
-    """How many of a table's items can run at once; 0 for any number. A lock with a variable may differ for each."""
-    limits = [capacity.get(name, 1) for name in spec.lock if "$" not in name]
-    return min(filter(None, [spec.parallel, *limits, *(1 for name in spec.flock if "$" not in name)]), default=0)
+    def _places_shared(self, one: Job, other: Job) -> int:
+        """How many of a table's items can run at once, judging by two of them; 0 for any number."""
+        shared = set(self._needs_of(one)).intersection(self._needs_of(other))
+        return min(filter(None, [one.spec.parallel, *(need.places for need in shared)]), default=0)
 
 
 def _rounded(seconds: float) -> int:

@@ -17,7 +17,7 @@ BEAT = "beat."
 
 def beat_interval(lost_after: float, of_job: bool = False) -> float:
     """People wait for a master's, to learn that it lives. Jobs are many, and only their silence matters."""
-    return min(lost_after / 5, 15 if of_job else 5)
+    return min(lost_after / 5, 25 if of_job else 5)
 
 
 class Heartbeat:

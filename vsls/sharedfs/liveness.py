@@ -35,7 +35,7 @@ class Liveness:
         self._first_read = 0.0
         self._is_copy = lru_cache(maxsize=256)(is_copy)
         self._seen: dict[str, Sighting] | None = None
-        self.longest_pause = 30.0  # between two questions, if they are to add up to a verdict
+        self.least_lost_after = 120.0  # of those that we watch: who asks only every half of it gets no verdict
         self.heard_from: set[str] = set()  # owners whose heartbeat moved under our eyes
 
     def __enter__(self) -> Liveness:
@@ -52,7 +52,7 @@ class Liveness:
             return not is_at_work(owner) or self._is_copy(files, f"{drafts}/{owner.name}")
         seen, key = self._sightings(), f"{owner.name},{owner.tag}"
         interval = beat_interval(owner.lost_after)
-        last, self.longest_pause = seen.get(key), min(self.longest_pause, owner.lost_after / 4)
+        last, self.least_lost_after = seen.get(key), min(self.least_lost_after, owner.lost_after)
         if last and time.monotonic() - last.checked < beat_interval(owner.lost_after, owner.tag != 0) / 2:
             return last.checked - last.since > owner.lost_after
         try:

@@ -15,6 +15,7 @@ from vsls.state.chain import Chain
 from vsls.state.lists import StoredLists
 
 _DEFAULTS = Spec()._asdict().items()
+_BEYOND_FORMAT_1 = {"ok_exit", "flock", "weight", "made_later", "slurm_queue", "capacity", "parameters", "local"}
 
 
 class Snapshot(NamedTuple):
@@ -59,7 +60,7 @@ def amend(chain: Chain, publisher: Publisher, snapshot: Snapshot, definitions: D
 def _write(chain: Chain, publisher: Publisher, snapshot: Snapshot, mode: int) -> Snapshot | None:
     definitions = snapshot.definitions
     specs = {job.table: job.spec for job in definitions.jobs}
-    value = {
+    value: dict[str, Any] = {
         **{key: given for key, given in definitions._asdict().items() if key != "lists"},
         "settings": _unlike_defaults(definitions.settings),
         "specs": {table: _given_in(spec) for table, spec in specs.items()},
@@ -67,11 +68,17 @@ def _write(chain: Chain, publisher: Publisher, snapshot: Snapshot, mode: int) ->
             table: {**recipe._asdict(), "spec": _given_in(recipe.spec)} for table, recipe in definitions.recipes.items()
         },
         "jobs": [_row_of(job) for job in definitions.jobs],
-        "run": _unlike_defaults(snapshot.run),
+        "run": _unlike_defaults(snapshot.run._replace(parameters=snapshot.run.parameters or None)),
         "time": snapshot.time,
         "host": snapshot.host,
     }
-    if definitions.recipes or any(job.variables or job.spec.made_later for job in definitions.jobs):
+    keys = {key for given in (value["run"], value["settings"], *value["specs"].values()) for key in given}
+    if (
+        definitions.recipes
+        or snapshot.run.slots
+        or keys & _BEYOND_FORMAT_1
+        or any(job.variables for job in definitions.jobs)
+    ):
         value["format"] = FORMAT_WITH_LISTS
     if not _record_of(chain, snapshot.run.id, mode).write(publisher, snapshot.generation - 1, value):
         return None

@@ -38,19 +38,17 @@ class Tracker:
         self.next_look = self._next_markers = self._next_requests = 0
         self.watch.wake()
 
-    def look(self, assumed: Iterable[str] = ()) -> None:
+    def look(self, assumed: Iterable[str] = (), longest_pause: float = 0) -> None:
         """Catch up with what others did, as far as is due. `assumed` markers count as there."""
         began, shared, is_glancing = time.monotonic(), self._chain.files.shared, self.watch.is_glancing
-        if not is_glancing or self.watch.is_worth_a_look(self._watched_folders()):
+        if not is_glancing or self.watch.take_glance(self._watched_folders()):
             if is_glancing or began >= self._next_requests:
                 self._read_requests()
                 self._next_requests = began + (1.5 if shared else 0)
             if is_glancing or began >= self._next_markers:
                 self._read_markers(assumed)
                 self._next_markers = began + self._pace.pause_after(time.monotonic() - began)
-        # Our heartbeat, and our watch on those of others, go with the looks.
-        pause = self.watch.pause(self.plan.definitions.settings.lost_after / 10) if shared else 0.1
-        self.next_look = time.monotonic() + pause
+        self.next_look = time.monotonic() + (self.watch.pause(longest_pause) if shared else 0.1)
 
     def add(self, *markers: str) -> None:
         """Take in markers that we know of first hand."""

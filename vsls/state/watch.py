@@ -39,8 +39,8 @@ class Watch:
         longest = _BETWEEN_GLANCES if self._files.can_glance else LONGEST_QUIET
         return backed_off(self.quiet, _SHORTEST, min(longest, limit))
 
-    def is_worth_a_look(self, folders: Iterable[str], limit: float = 60) -> bool:
-        """After a glance at these. It is at least once in `limit` seconds, whatever they seem to hold."""
+    def take_glance(self, folders: Iterable[str], limit: float = 60) -> bool:
+        """True if it is time for a look: they seem to have changed, or the last was up to `limit` seconds ago."""
         listings = (self._files.glance(folder) or () for folder in folders)
         seen = hash(tuple(frozenset(name for name in names if name[0] != ".") for names in listings))
         now = time.monotonic()

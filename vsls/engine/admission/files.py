@@ -10,7 +10,7 @@ from vsls.config.environment import Environment
 from vsls.model import Job
 from vsls.sharedfs.files import Files
 from vsls.text import show_duration, some_of
-from vsls.times.pace import Pace, backed_off
+from vsls.times.pace import LONGEST_QUIET, Pace, backed_off
 
 
 class FileWaits:
@@ -43,7 +43,8 @@ class FileWaits:
         if self.waiting and (began := time.monotonic()) >= self._next_poll:
             yield from list(self.waiting.values())
             quiet = began - self._news_at if any(Files(folder).shared for folder in asked) else 0
-            self._next_poll = began + max(backed_off(quiet, 0.25), self._pace.pause_after(time.monotonic() - began))
+            pause = backed_off(quiet, 0.25, max(LONGEST_QUIET, min(len(asked), 60)))  # each folder is a request
+            self._next_poll = began + max(pause, self._pace.pause_after(time.monotonic() - began))
 
     def forget(self, name: str) -> None:
         for known in (self.waiting, self._began, self._unchanged):

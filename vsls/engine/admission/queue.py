@@ -55,9 +55,7 @@ class Admission:
                 self.ready.add(job)
         if time.monotonic() < self._next_try:
             return
-        self._next_try = time.monotonic() + backed_off(
-            live.tracker.watch.quiet, 0, min(live.settings.lost_after / 10, 4)
-        )
+        self._next_try = time.monotonic() + backed_off(live.tracker.watch.quiet, 0, min(live.longest_pause, 4))
         for need in list(places.contended.values()):
             if need.is_free(live.chain, live.folder, live.liveness):
                 places.freed[need.folder] = places.contended.pop(need.folder)

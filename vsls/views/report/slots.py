@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 
-from vsls.model import Job, JobReport
+from vsls.model import USUAL_SLOTS, Job, JobReport
 from vsls.plan.expected import Expected
 from vsls.plan.forecast import Forecast
 from vsls.plan.places import Wanted
@@ -14,6 +15,8 @@ from vsls.state.report import RunReport
 from vsls.text import counted, show_duration
 
 _NOTABLE = 0.02  # of the run's length
+_HANDOVER = 0.5  # seconds from one job's end to the start of the next, at most
+_Spans = Mapping[int, tuple[float, float]]
 
 
 def gains(
@@ -27,31 +30,28 @@ def gains(
     here = {at: span for at, span in spans.items() if not reports[at].slurm}
     if report.result == "running" or len(here) < 2:
         return ""
-    slots = report.run.slots or plan.definitions.settings.slots
-    if not slots or len({reports[at].host for at in here}) > 1:  # hosts have their own numbers
-        slots = _most_at_once(plan, here)
-    first, expected = min(began.values()), Expected(_durations(plan, reports, spans))
-    files_came = {plan.jobs[at].name: start - first for at, start in began.items() if plan.jobs[at].spec.wait_for}
+    # Hosts that join bring more slots than the run was given, and an allocation may have fewer than the usual number.
+    given = report.run.slots or plan.definitions.settings.slots
+    slots = max(given, _most_at_once(plan, here, given or USUAL_SLOTS))
+    expected, not_before = Expected(_durations(plan, reports, spans)), _late_starts(plan, here, spans)
     definitions = plan.definitions._replace(only_asked=False, end_after=())
 
     def length_with(count: int) -> float:
-        return Forecast(definitions, expected, needs_of, count, files_came).length
+        return Forecast(definitions, expected, needs_of, count, not_before).length
 
     as_it_was, shortest = length_with(slots), length_with(1 << 40)
     if as_it_was - shortest <= _NOTABLE * as_it_was:
         return "<p>More slots would have gained nothing.</p>"
-    doubled = max(as_it_was - length_with(2 * slots), 0)
+    gain, most = (show_duration(max(as_it_was - length, 0)) for length in (length_with(2 * slots), shortest))
+    beyond = "more would gain no more" if gain == most else f"with any number at most {most} sooner"
     cores = sum(reports[at].cpu or 0 for at in here) / as_it_was
     return (
-        f"<p>With {2 * slots:,} instead of {counted(slots, 'slot')} it would have ended about {show_duration(doubled)}"
-        f" sooner, and with any number at most {show_duration(as_it_was - shortest)} sooner. That holds if no job"
-        f" slows another down: as it was, they kept {cores:.1f} cores busy.</p>"
+        f"<p>With {2 * slots:,} instead of {counted(slots, 'slot')} it would have ended about {gain} sooner, and"
+        f" {beyond}. That holds if no job slows another down: as it was, they kept {cores:.1f} cores busy.</p>"
     )
 
 
-def _durations(
-    plan: Plan, reports: Mapping[int, JobReport], spans: Mapping[int, tuple[float, float]]
-) -> dict[str, float]:
+def _durations(plan: Plan, reports: Mapping[int, JobReport], spans: _Spans) -> dict[str, float]:
     """No slot shortens the wait in Slurm's queue, so that counts as part of the job."""
     seconds, first = {}, min(spans.values())[0]
     over_at: dict[int, float] = {}
@@ -64,8 +64,24 @@ def _durations(
     return seconds
 
 
-def _most_at_once(plan: Plan, spans: Mapping[int, tuple[float, float]]) -> int:
+def _late_starts(plan: Plan, here: _Spans, spans: _Spans) -> dict[str, float]:
+    """What no slot would have hastened: a start that followed no job's end, and a table's first after a `wait_for`."""
+    first, late = min(spans.values())[0], {}
+    awaited: dict[str, float] = {}
+    ends = sorted([first, *(end for _, end in spans.values())])
+    for at in sorted(spans, key=spans.__getitem__):
+        job, start = plan.jobs[at], spans[at][0]
+        recipe = plan.definitions.recipes.get(job.table)
+        if job.spec.wait_for or (recipe and plan.graph.as_written(job.table).spec.wait_for):
+            late[job.name] = awaited.setdefault(job.table, start - first)
+        if at in here and start - ends[bisect(ends, start + 0.002) - 1] > _HANDOVER:
+            late[job.name] = start - first
+    return late
+
+
+def _most_at_once(plan: Plan, spans: _Spans, heaviest: int) -> int:
     # Markers round to a millisecond, which could make a job overlap the next in its slot.
-    changes = [(start, plan.jobs[at].spec.weight) for at, (start, _) in spans.items()]
-    changes += [(end - 0.002, -plan.jobs[at].spec.weight) for at, (_, end) in spans.items()]
+    weights = {at: min(plan.jobs[at].spec.weight, heaviest) for at in spans}
+    changes = [(start, weights[at]) for at, (start, _) in spans.items()]
+    changes += [(end - 0.002, -weights[at]) for at, (_, end) in spans.items()]
     return max(1, *accumulate(change for _, change in sorted(changes)))

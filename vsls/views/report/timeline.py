@@ -67,7 +67,8 @@ def _waited(job: Job, seconds: float) -> str:
     elif spec.slurm is not None:
         what = "in Slurm's queue"
     else:
-        what = f"for {'its lock, ' * bool(locks)}a slot, a hold or a resume"
+        limits = "its lock, " * bool(locks) + "a place under parallel, " * bool(spec.parallel)
+        what = f"for {limits}a slot, a hold or a resume"
     return f"{job.name} waited {show_duration(seconds)} {what}"
 
 
