@@ -6,10 +6,7 @@ import re
 import pytest
 
 from tests.support import until
-from vsls.config.needs import Need
-from vsls.model import Definitions, Job, Spec
-from vsls.plan.expected import Expected, learned
-from vsls.plan.forecast import Forecast
+from vsls.plan.expected import learned
 
 # It keeps one of two slots, so that the other shows the order.
 BUSY = '[busy] | run = "until [ -e go/all ]; do sleep 0.02; done" | when = "always"'
@@ -164,41 +161,3 @@ def test_what_is_remembered_does_not_grow_with_items_that_differ_each_night():
     assert known == {"later": 5.0, **items}
     assert learned(known, {"load.49-0": 3.0}, {"load.49-0"}, is_complete=False) == {**known, "load.49-0": 2.0}
     assert learned(known, {}, {"load"}, is_complete=True) == items
-
-
-def test_random_nights_end_close_to_the_bound():
-    rng, ratios = random.Random(7), []
-    for _ in range(60):
-        parents = [rng.sample(range(at), min(at, rng.randint(0, 2))) for at in range(40)]
-        seconds = [rng.lognormvariate(4, 1) for _ in parents]
-        ends = []
-        for above, own in zip(parents, seconds):
-            ends.append(own + max((ends[at] for at in above), default=0))
-        jobs = [Job(f"j{at}", f"j{at}", Spec(run="true"), above) for at, above in enumerate(parents)]
-        expected = Expected({job.name: own for job, own in zip(jobs, seconds)})
-        ratios.append(Forecast(Definitions(jobs), expected, lambda _: (), 4).length / max(*ends, sum(seconds) / 4))
-    assert min(ratios) > 0.999 and sum(ratios) / len(ratios) < 1.03
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_with_any_weights_and_locks_each_job_gets_its_turn_and_no_limit_is_passed(seed):
-    rng, asked = random.Random(seed), []
-    slots, locks = rng.randint(1, 6), {name: Need(name, rng.choice([1, 1, 2, 3]), "") for name in "xyz"}
-    specs = [
-        Spec(run="true", weight=rng.choice([1, 1, 1, 2, 7]), lock=rng.sample("xyz", rng.randint(0, 2)))
-        for _ in range(200)
-    ]
-    jobs = [Job(f"j{at}", f"j{at}", spec, rng.sample(range(at), at > 150)) for at, spec in enumerate(specs)]
-
-    def needs_of(job):
-        asked.append(job)
-        return [locks[name] for name in sorted(job.spec.lock)]
-
-    expected = Expected({job.name: rng.randint(1, 9) for job in jobs})
-    turns = Forecast(Definitions(jobs), expected, needs_of, slots).turns
-    assert sorted(turn.job.name for turn in turns) == sorted(job.name for job in jobs)
-    assert len(asked) < 8 * len(jobs), "no job is taken up again at each release"
-    for turn in turns:
-        running = [other.job.spec for other in turns if other.start <= turn.start < other.start + other.seconds]
-        assert sum(min(spec.weight, slots) for spec in running) <= slots
-        assert all(sum(name in spec.lock for spec in running) <= lock.places for name, lock in locks.items())

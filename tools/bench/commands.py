@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import subprocess
-import time
 from pathlib import Path
 
-from tools.bench.common import ENVIRONMENT, VSLS, ZIPAPP, beside_bare_python, graph_of, show, timed, toml_of, workplace
+from tools.bench.common import VSLS, ZIPAPP, beside_bare_python, graph_of, show, timed, toml_of, workplace
+from tools.bench.past import add_nights
 
 SCHEDULED = '[master]\nschedule = "0 6 * * *"\ntimezone = "Europe/Berlin"\n[a]\nstep = "step.sh"\n'
 
@@ -43,9 +42,9 @@ def main() -> None:
         rows.append(compare("idle `tick`", folder, "tick"))
         rows.append(compare("`status` with a schedule", folder, "status"))
         rows.append(compare("`start` of one job", folder, "start"))
-        days = [time.strftime("%F", time.gmtime(time.time() - back * 86400)) for back in (10_001, 2)]
-        (folder / "jobs/keep.toml").write_text("[master]\nkeep = 100\n")
-        subprocess.run([*VSLS, "backfill", *days], cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL, check=True)
+    with workplace({"jobs/all.toml": SCHEDULED}) as folder:
+        add_nights(folder, 10_000)
+        timed([*VSLS, "start"], folder)
         rows.append(compare("idle `tick` after 10,000 runs", folder, "tick"))
         rows.append(compare("`start` of one job after 10,000 runs", folder, "start"))
         rows.append(compare("`history` of 10,000 runs", folder, "history"))

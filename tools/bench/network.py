@@ -111,7 +111,7 @@ def waiting() -> Iterator[list[str]]:
             there, command = Path(os.environ["B"], name), WAITS[what][1]
             on("b", there, command).wait()
             assert {process.wait() for process in processes} == {3}
-            markers = {marker.name: moment_of(marker) for marker in there.glob("status/[!.]*")}
+            markers = {marker.name: moment_of(marker) for marker in there.glob("status/[!.]*") if marker.stat().st_size}
             ordered = markers.get("master_kill", markers["master_cancel"])
             delay = min(at for name, at in markers.items() if name.endswith("_fail")) - ordered
             yield [f"a run that waits for {what}", f"{rate:.1f} requests a second; `{command}` acts in {delay:.1f} s"]

@@ -13,13 +13,13 @@ from statistics import mean
 from tools.bench.common import ENVIRONMENT, SLOTS, Graph, check_work, show, workplace
 from tools.bench.peers import contenders
 
-GRAPHS, SECONDS = 12, 5  # of work for each slot
+GRAPHS, SECONDS = 12, 4  # of work for each slot
 STEP = """#!/bin/bash
 began=$EPOCHREALTIME; sleep "$(<"naps/$1")"; echo "$1" >>ledger; echo "$1 $began $EPOCHREALTIME" >>stamps
 """
 # Each with its name among the contenders, its nights, and the time that it needs to start.
 TOOLS = {
-    "vsls": ("vsls", 3, 0.2),
+    "vsls": ("vsls", 2, 0.2),
     "vsls.pyz": ("vsls.pyz", 2, 0.2),
     "make": ("make with markers", 1, 0.05),
     "ninja": ("ninja with markers", 1, 0.05),

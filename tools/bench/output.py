@@ -1,4 +1,4 @@
-"""A step that prints 500 MB: through vsls's pipe, and straight into a file."""
+"""A step that prints 250 MB: through vsls's pipe, and straight into a file."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from statistics import median
 from tools.bench.common import PLACES, VSLS, ZIPAPP, show, timed, workplace
 
 WRITERS = {
-    "`head -c`, 8 kB at a time": "head -c 512M /dev/zero",
-    "`awk`, lines of 100 bytes, buffered": "awk 'BEGIN { s = sprintf(\"%99s\", 1); for (;n++ < 5368709;) print s }'",
-    "`dd`, 1 kB at a time": "dd if=/dev/zero bs=1k count=512k status=none",
-    "`dd`, 1 MB at a time": "dd if=/dev/zero bs=1M count=512 status=none",
+    "`head -c`, 8 kB at a time": "head -c 256M /dev/zero",
+    "`awk`, lines of 100 bytes, buffered": "awk 'BEGIN { s = sprintf(\"%99s\", 1); for (;n++ < 2684354;) print s }'",
+    "`dd`, 1 kB at a time": "dd if=/dev/zero bs=1k count=256k status=none",
+    "`dd`, 1 MB at a time": "dd if=/dev/zero bs=1M count=256 status=none",
 }
 # The step times itself, so that starting vsls is not counted.
 STEP = """#!/bin/bash
@@ -25,7 +25,7 @@ def once(command: list[str], folder: Path) -> tuple[float, int]:
     timed(command, folder)
     for log in (folder / "direct.log", folder / "runs/latest/a.log"):
         if log.exists():
-            if log.stat().st_size < 5 * 10**8:
+            if log.stat().st_size < 25 * 10**7:
                 sys.exit(f"{log} is incomplete")
             log.unlink()
     began, ended, _, memory, _ = (folder / "took").read_text().split()
@@ -46,7 +46,7 @@ def main() -> None:
         rows.append(row)
     head = [f"{place}, {what}" for place in PLACES for what in ("into a file", "installed / zipapp")]
     show(
-        f"500 MB of output, as a multiple of the time into a file; the wrapper peaked at {peak >> 10} MB",
+        f"250 MB of output, as a multiple of the time into a file; the wrapper peaked at {peak >> 10} MB",
         ["", *head],
         rows,
     )

@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-import json
-import random
-from zlib import crc32
-
 from tools.bench.common import SLOTS, VSLS, graph_of, kilobytes, show, start_watched, timed, toml_of, until, workplace
-
-
-def durations_of(names: list[str]) -> str:
-    """As an earlier run would have left them, which would double the time that this part takes."""
-    rng = random.Random(len(names))
-    seconds = {name: round(rng.lognormvariate(0, 1), 3) for name in names}
-    body = json.dumps({"format": 1, "token": "", "run": "", "seconds": seconds})
-    return f"{body}\n{crc32(body.encode()):08x}\n"
+from tools.bench.past import add_durations
 
 
 def cost(size: int) -> str:
     graph = graph_of("random", size)
-    with workplace({"jobs/all.toml": toml_of(graph), ".vsls/durations": durations_of(list(graph))}) as folder:
+    with workplace({"jobs/all.toml": toml_of(graph)}) as folder:
+        add_durations(folder, graph)
         seconds, megabytes = start_watched(folder, size)
     return f"{seconds / size * 1e6:.0f} µs, {megabytes:.0f} MB"
 

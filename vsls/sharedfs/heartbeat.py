@@ -56,7 +56,7 @@ def beat_for(files: Files, folder: str) -> None:
 
 
 def last_word(files: Files, folder: str) -> str:
-    return os.path.basename(_beat_in(files, folder)).partition("=")[2]
+    return next((name.partition("=")[2] for name in files.glance(folder) or () if name.startswith(BEAT)), "")
 
 
 def is_copy(files: Files, folder: str) -> bool:

@@ -98,9 +98,9 @@ class History:
         candidates = [self._last.get("good", ""), current.window_end if current and counts(current) else ""]
         limit = min(end + 0.5 if inclusive else end, now + 0.5)
         if any((epoch_of(time) or 0) >= limit for time in candidates) or self._is_good_doubtful():
-            # Only runs for other dates, and those after a wrong clock, need the whole history.
-            ends = (entry.window_end for entry in self.good_entries(now + 1))
-            candidates = [time for time in ends if (epoch_of(time) or limit) < limit]
+            # Only another run of a window, and one after a wrong clock, has to go back in history.
+            found = self.newest(lambda entry: entry.is_good and (epoch_of(entry.window_end) or limit) < limit, now + 1)
+            return found.window_end if found else ""
         return _latest(candidates)
 
     def last_night(self) -> Entry | None:
@@ -119,10 +119,10 @@ class History:
                 break
         return None
 
-    def newest(self, counts: Callable[[Entry], bool]) -> Entry | None:
+    def newest(self, counts: Callable[[Entry], bool], now: float = float("inf")) -> Entry | None:
         """The latest run of the newest window, among those that count."""
         found, end = None, 0.0
-        for entry in self._timely_runs(float("inf")):
+        for entry in self._timely_runs(now):
             if (epoch_of(entry.time) or 0) <= end:  # neither it nor an older one can be for a later window
                 break
             if counts(entry) and (epoch_of(entry.window_end) or 0) > end:
