@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tools.bench.common import graph_of, show, start_watched, toml_of, workplace
 from tools.bench.features import chains
+from tools.bench.past import add_durations
 
 SIZES = (2000, 100_000)
 
@@ -16,6 +17,7 @@ def costs(size: int) -> dict[str, str]:
     }
     for name, files in shapes.items():
         with workplace(files) as folder:
+            add_durations(folder, [f"{'a.' if 'each' in name else 'j'}{number}" for number in range(size)])
             seconds, megabytes = start_watched(folder, size)
         found[name] = f"{seconds / size * 1e6:.0f} µs, {megabytes:.0f} MB"
     return found
