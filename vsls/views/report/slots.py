@@ -14,7 +14,7 @@ from vsls.plan.plan import Plan
 from vsls.state.report import RunReport
 from vsls.text import counted, show_duration
 
-_NOTABLE = 0.02  # of the run's length
+_NOTABLE, _NOISE = 0.02, 0.1  # a share of the run's length, and seconds
 _HANDOVER = 0.5  # seconds from one job's end to the start of the next, at most
 _Spans = Mapping[int, tuple[float, float]]
 
@@ -40,7 +40,7 @@ def gains(
         return Forecast(definitions, expected, needs_of, count, not_before).length
 
     as_it_was, shortest = length_with(slots), length_with(1 << 40)
-    if as_it_was - shortest <= _NOTABLE * as_it_was:
+    if as_it_was - shortest <= max(_NOTABLE * as_it_was, _NOISE):
         return "<p>More slots would have gained nothing.</p>"
     gain, most = (show_duration(max(as_it_was - length, 0)) for length in (length_with(2 * slots), shortest))
     beyond = "more would gain no more" if gain == most else f"with any number at most {most} sooner"
