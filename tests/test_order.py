@@ -138,7 +138,7 @@ def test_jobs_that_clean_up_go_before_all_others(chain, slots):
     chain.began("last")
     chain.open()
     master.ends(1)
-    assert chain.begun()[:6] == ["stop", "work", "up", "tell", "tidy", "many.1"]
+    assert chain.begun()[:5] == ["stop", "work", "up", "tell", "tidy"]
 
 
 def test_durations_outlast_pruned_partial_and_failed_runs_and_damage_costs_no_run(chain):

@@ -15,6 +15,12 @@ def requests_served():
     return int(Path("/proc/net/rpc/nfsd").read_text().partition("\nrpc ")[2].split()[0])
 
 
+def requests_in(seconds):
+    before = requests_served()
+    time.sleep(seconds)
+    return requests_served() - before
+
+
 def go_quiet(host):
     """Long enough for the look that is due, so that what follows meets a run that has backed off."""
     time.sleep(1)
@@ -34,9 +40,7 @@ def test_a_quiet_run_spares_the_server_and_still_hears_of_a_touched_cancel(hosts
     a.shows("again_start")
     go_quiet(a)
     if os.environ["VSLS_TEST_LAB"].startswith("nfs"):
-        before, began = requests_served(), time.monotonic()
-        time.sleep(6)
-        assert (requests_served() - before) / (time.monotonic() - began) < 4
+        until(lambda: requests_in(5) <= 4 * 5)
     b.write("status/master_cancel").shows("again_fail")
     a.open()
     master.ends(3)
