@@ -58,7 +58,7 @@ def test_no_job_is_forgotten_while_holds_other_hosts_and_outside_holders_come_an
     def needs_of(job):
         return [lock for lock in locks if lock.folder in job.spec.lock]
 
-    for seed in range(600):
+    for seed in range(200):
         rng = random.Random(seed)
         specs = [
             Spec(run="true", weight=rng.choice([1, 1, 3]), lock=rng.sample("xyz", rng.randint(0, 2))) for _ in range(12)

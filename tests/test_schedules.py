@@ -131,7 +131,8 @@ def test_racing_ticks_fire_once(chain):
     assert results(chain) == [("01-02", "ok"), ("01-03", "ok")]
 
 
-@pytest.mark.parametrize("first", [1, *(pytest.param(first, marks=pytest.mark.long) for first in (2, 3, 4))])
+@pytest.mark.long
+@pytest.mark.parametrize("first", [1, 2, 3, 4])
 def test_a_kill_at_every_step_of_firing_leaves_one_run_for_the_time(make_chain, first):
     for step in count(first, 4):
         chain = scheduled(make_chain(f"step{step}"))

@@ -20,7 +20,8 @@ class Admission:
         self, live: LiveRun, accepts: Callable[[Job], bool], has_one_slot: Callable[[], bool] = lambda: False
     ) -> None:
         self._live, self.accepts, self._has_one_slot = live, accepts, has_one_slot
-        self._files = FileWaits(live.environment)
+        self._turns = _Turns(live)
+        self._files = self._turns.files
         self._is_used = False
         self._next_try = 0.0
         self.ready = self._new_queue()
@@ -43,7 +44,7 @@ class Admission:
             if state != State.READY:
                 if job.spec.wait_for:
                     self._files.forget(job.name)
-            elif self.accepts(job) and self._has_files(job):
+            elif self.accepts(job) and self._turns.has_files(job):
                 self.ready.add(job)
 
     def poll(self) -> None:
@@ -51,7 +52,7 @@ class Admission:
         live, places = self._live, self.ready.places
         asked: set[str] = set()
         for job in self._files.due(asked):
-            if self._has_files(job, asked):
+            if self._turns.has_files(job, asked):
                 self.ready.add(job)
         if time.monotonic() < self._next_try:
             return
@@ -75,23 +76,30 @@ class Admission:
         places.release(name)
 
     def _new_queue(self) -> Queue[Need]:
-        return Queue(self._live.ranking, self._is_ready, self._needs_of, self._has_one_slot())
+        return Queue(self._live.ranking, self._turns.is_ready, self._turns.needs_of, self._has_one_slot())
 
-    def _is_ready(self, job: Job) -> bool:
+
+class _Turns:
+    """What the queue asks about a job. It stands apart so that no cycle keeps a finished run in a backfill's memory."""
+
+    def __init__(self, live: LiveRun) -> None:
+        self._live, self.files = live, FileWaits(live.environment)
+
+    def is_ready(self, job: Job) -> bool:
         return self._live.plan.state_of(job.name) == State.READY
 
-    def _has_files(self, job: Job, asked: set[str] | None = None) -> bool:
+    def has_files(self, job: Job, asked: set[str] | None = None) -> bool:
         if not job.spec.wait_for or job.name in self._live.plan.definitions.attempts:
             return True  # an earlier attempt may have taken them away
         try:
-            return self._files.has_files(job, asked)
+            return self.files.has_files(job, asked)
         except ValueError as error:
-            self._files.forget(job.name)
+            self.files.forget(job.name)
             self._live.settle(job.name, State.FAILED, str(error))
             return False
 
-    def _needs_of(self, job: Job) -> Sequence[Need] | None:
-        if not self._has_files(job):
+    def needs_of(self, job: Job) -> Sequence[Need] | None:
+        if not self.has_files(job):
             return None
         try:
             return self._live.needs.of(job) if has_needs(job) else ()

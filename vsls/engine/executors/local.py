@@ -26,8 +26,13 @@ from vsls.state import markers, reserve
 class LocalExecutor:
     def __init__(self, live: LiveRun, slots: int = 0) -> None:
         """`slots` overrides the setting."""
-        self._live, self._slots, self._default_slots = live, slots, default_slots()
-        self.admission = Admission(live, _is_for_here, lambda: self._all_slots() == 1)
+        self._live, default = live, default_slots()
+
+        def all_slots() -> int:
+            return slots or live.settings.slots or default  # `rerun` can change the setting
+
+        self._all_slots = all_slots
+        self.admission = Admission(live, _is_for_here, lambda: all_slots() == 1)
         self._batches = Batches(live, self.admission)
         self._setbacks = Setbacks(live.chain, live.settings.lost_after)
         self._unheard: deque[Reply] = deque()
@@ -65,9 +70,6 @@ class LocalExecutor:
 
     def close(self) -> None:
         self._batches.pool.close()
-
-    def _all_slots(self) -> int:
-        return self._slots or self._live.settings.slots or self._default_slots
 
     def _adopted_weight(self) -> int:
         live = self._live
