@@ -67,10 +67,14 @@ def timed(command: Sequence[object], folder: Path, code: int = 0) -> float:
     return seconds
 
 
+def spawn(folder: Path, *words: str) -> subprocess.Popen[bytes]:
+    return subprocess.Popen([*VSLS, *words], cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL)
+
+
 def start_watched(folder: Path, jobs: int) -> tuple[float, float]:
     """Seconds, and the master's peak in MB."""
     began, peak = time.perf_counter(), 0
-    master = subprocess.Popen([*VSLS, "start"], cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL)
+    master = spawn(folder, "start")
     while master.poll() is None:
         peak = max(peak, kilobytes(master.pid, "status", "VmHWM"))
         time.sleep(0.02)

@@ -6,8 +6,8 @@ import random
 import time
 from pathlib import Path
 
-from tools.bench.common import VSLS, beside_bare_python, kilobytes, show, timed, workplace
-from tools.bench.waiting import share_of_a_core, spawn
+from tools.bench.common import VSLS, beside_bare_python, kilobytes, show, spawn, timed, workplace
+from tools.bench.waiting import share_of_a_core
 
 
 def files_of(size: int) -> dict[str, str]:

@@ -9,13 +9,13 @@ from pathlib import Path
 from statistics import median
 
 from tools.bench.common import (
-    ENVIRONMENT,
     VSLS,
     ZIPAPP,
     graph_of,
     kilobytes,
     moment_of,
     show,
+    spawn,
     timed,
     toml_of,
     until,
@@ -23,10 +23,6 @@ from tools.bench.common import (
 )
 
 STAMPED = '#!/bin/bash\necho $EPOCHREALTIME >>"$1"; sleep 0.05; echo $EPOCHREALTIME >>"$1"\n'
-
-
-def spawn(folder: Path, *words: str) -> subprocess.Popen[bytes]:
-    return subprocess.Popen([*VSLS, *words], cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL)
 
 
 def share_of_a_core(pid: int, seconds: float) -> float:

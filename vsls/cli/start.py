@@ -67,11 +67,12 @@ def start_command(detach: bool, dry_run: bool, **given: Any) -> int:
 
 def _show_plan(chain: Chain, wishes: Options) -> None:
     run, built, environment = prepare(chain, Tables(read_sources(chain)), wishes)
-    state = runs.unfinished(chain)
+    last = runs.current(chain)
+    state = last if last and not last.result else None
     is_interrupted = state and runs.live_state(chain, state, chain.liveness(acts=False))[1] == "interrupted"
     if state and is_interrupted and (undos := undos_owed(chain, state, built)[0]):
         say([f"first, for the interrupted run {state.run.id}: {some_of(undos, 10)}"])
     needs = Needs(environment, built.settings.capacity, chain.run(run.id))
     slots = run.slots or built.settings.slots or default_slots()
-    forecast = Forecast(built, durations.expected(chain, runs.current(chain)), needs.if_known, slots)
+    forecast = Forecast(built, durations.expected(chain, last), needs.if_known, slots)
     say(dry_run.lines(run, forecast, runs.holds(chain)))

@@ -69,12 +69,17 @@ class Owner(NamedTuple):
 def start_tick(pid: int) -> int | None:
     """Clock ticks since boot, which no change of the clock moves. None if the process has ended."""
     try:
-        fields = read_system_file(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+        fields = stat_fields(pid)
     except (FileNotFoundError, ProcessLookupError):
         return None
     if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):  # a zombie, unless other threads still run
         return None
     return int(fields[19])
+
+
+def stat_fields(pid: int) -> list[bytes]:
+    """Those of /proc/PID/stat that follow the command's name, which may hold anything."""
+    return read_system_file(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
 
 
 def read_system_file(path: str) -> bytes:

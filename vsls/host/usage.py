@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from vsls.host.identity import Owner, read_system_file
+from vsls.host.identity import Owner, read_system_file, stat_fields
 from vsls.host.tags import tags_of
 from vsls.model import Usage
 
@@ -51,16 +51,16 @@ class Meter:
 
     def _note(self, cpu: float, memory: int) -> None:
         """A look can count more than the end does: processes that were killed with their parent."""
-        known = self.usage or Usage(0, 0)
-        self.usage = Usage(max(self._earlier_cpu + cpu, known.cpu), max(memory, known.memory))
+        self.usage = _at_least(self.usage, Usage(self._earlier_cpu + cpu, memory))
 
 
 def usage_in(wrapper: Owner, known: Usage | None) -> Usage | None:
     """Of the job that a wrapper on this host is running. `known` is what the wrapper has last said."""
     steps = [pid for pid in _children_of(wrapper.pid) if wrapper.tag in tags_of(pid)]
-    if not steps:
-        return known
-    now = usage_of(steps, known.memory if known else 0)
+    return _at_least(known, usage_of(steps, known.memory if known else 0)) if steps else known
+
+
+def _at_least(known: Usage | None, now: Usage) -> Usage:
     return Usage(max(now.cpu, known.cpu), max(now.memory, known.memory)) if known else now
 
 
@@ -70,7 +70,7 @@ def usage_of(pids: Iterable[int], known_peak: int) -> Usage:
     frontier = [(pid, (0, 0)) for pid in pids]
     for pid, parents_size in frontier:
         with suppress(OSError, IndexError):
-            fields = read_system_file(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+            fields = stat_fields(pid)
             ticks += sum(map(int, fields[11:15]))  # its own, and those of the children that it has waited for
             size = int(fields[20]), int(fields[21]) * _PAGE  # virtual, and resident
             frontier += [(child, size) for child in _children_of(pid)]

@@ -58,9 +58,9 @@ def owner_in(note: Note | None) -> Owner | None:
     return Owner.parse(note.get("owner", "")) if note else None
 
 
-def count_in(note: Note, key: str) -> int | None:
+def count_in(note: Note, key: str, most_digits: int = 8) -> int | None:
     text = note.get(key, "")
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= most_digits else None
 
 
 def duration_in(note: Note, key: str = "duration") -> float | None:

@@ -32,7 +32,7 @@ def report_of(job: JobReport, outcome: Note) -> JobReport:
     code, cpu, memory = (
         notes.count_in(outcome, "exit"),
         notes.duration_in(outcome, "cpu"),
-        notes.count_in(outcome, "memory"),
+        notes.count_in(outcome, "memory", most_digits=18),
     )
     return JobReport(job.name, job.state, reason, job.table, job.item, host, duration, code, "", cpu, memory)
 

@@ -21,7 +21,6 @@ class Admission:
     ) -> None:
         self._live, self.accepts, self._has_one_slot = live, accepts, has_one_slot
         self._turns = _Turns(live)
-        self._files = self._turns.files
         self._is_used = False
         self._next_try = 0.0
         self.ready = self._new_queue()
@@ -30,7 +29,7 @@ class Admission:
     def update(self, changes: Changes) -> None:
         plan = self._live.plan
         if changes.is_everything:
-            self._files.waiting.clear()
+            self._turns.files.waiting.clear()
             to_come = (Job(table, table, recipe.spec, ()) for table, recipe in plan.definitions.recipes.items())
             self.ready, self._is_used = self._new_queue(), any(map(self.accepts, chain(plan.jobs, to_come)))
         places = self.ready.places
@@ -43,7 +42,7 @@ class Admission:
                     places.reserve(job.name, self._live.needs.if_known(job))
             if state != State.READY:
                 if job.spec.wait_for:
-                    self._files.forget(job.name)
+                    self._turns.files.forget(job.name)
             elif self.accepts(job) and self._turns.has_files(job):
                 self.ready.add(job)
 
@@ -51,7 +50,7 @@ class Admission:
         """For files that have come, and for locks that others have freed."""
         live, places = self._live, self.ready.places
         asked: set[str] = set()
-        for job in self._files.due(asked):
+        for job in self._turns.files.due(asked):
             if self._turns.has_files(job, asked):
                 self.ready.add(job)
         if time.monotonic() < self._next_try:
